@@ -1,0 +1,5 @@
+"""`python -m gpuprofile`."""
+
+from gpuprofile.cli.main import main
+
+main()

@@ -1,0 +1,96 @@
+"""The Python API. None of it starts CUDA, or loads NVML into the caller's process."""
+
+import os
+import sys
+
+from gpuprofile import startup
+from gpuprofile.errors import TooLateError
+from gpuprofile.hardware import cuda
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.selection.pool import answering
+from gpuprofile.selection.requests import Request
+from gpuprofile.selection.situation import Selection, Situation, selection_of
+from gpuprofile.startup.arrival import catch_up, held_record
+
+__all__ = ["Card", "Selection", "current", "devices", "use"]
+
+
+def use(selector: str | int, *, timeout: float | None = None) -> Selection:
+    """Choose the device for this process and its children, over anything stored or exported.
+
+    `selector` is any selector or profile name. `auto` waits for a free card, for up to `timeout`
+    seconds, and holds it until the process ends or `use` is called again.
+
+    Raises TooLateError once CUDA has started, and another GpuProfileError if the request cannot be met.
+    """
+    if reason := _why_too_late():
+        raise TooLateError(
+            f"{reason} in this process, so its cards are fixed",
+            hint="call gpuprofile.use() before torch.cuda.is_available() or any other GPU call, or restart the kernel",
+        )
+    hook = _hook()
+    with Machine() as machine:
+        environ = dict(os.environ)
+        if hook.release:  # a claim of our own is to be given up, not shared out
+            environ[startup.STATE] = _without_claims(environ)
+        request = Request(str(selector), environ, machine)
+        if hook.release:
+            hook.release()
+            hook.release = None
+        program = " ".join(["python", *sys.argv])
+        outcome, claim = request.grant(program, timeout, "To go on without a card: gpuprofile.use('cpu')")
+        outcome["changes"].setdefault(startup.STATE, environ.get(startup.STATE))
+        hook.apply(outcome)
+        if claim and claim.keys:
+            claim.keep_across_exec()
+            hook.release = claim.close
+        catch_up(hook)
+        return selection_of(hook.choice, os.environ, machine)
+
+
+def current() -> Selection:
+    """What is in force in this process."""
+    with Machine() as machine:
+        if hook := getattr(sys, "_gpuprofile", None):
+            return selection_of(startup.decide(_as_held(hook), hook.ask)["choice"], os.environ, machine)
+        return Situation(os.environ, machine, sys.prefix).selection()
+
+
+def devices() -> list[Card]:
+    """Every card of this machine, whatever the mask. Raises DriverError if the driver hangs or crashes."""
+    with Machine() as machine:
+        return list(answering(machine.inventory).cards)
+
+
+def _why_too_late() -> str | None:
+    if cuda.has_started():
+        return "CUDA has already started"
+    # With no card visible CUDA does not start, but these two remember that they found none.
+    tensorflow = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    if getattr(tensorflow, "_physical_devices", None) is not None:
+        return "TensorFlow has already listed its devices"
+    if getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
+        return "JAX has already listed its devices"
+    return None
+
+
+def _hook() -> startup.Hook:
+    """The hook that ran at start-up, or a new one where none did."""
+    if not hasattr(sys, "_gpuprofile"):
+        vars(sys)["_gpuprofile"] = made = startup.Hook(("", startup.__file__), sys.prefix)
+        sys.meta_path.insert(0, made)
+    hook: startup.Hook = vars(sys)["_gpuprofile"]
+    return hook
+
+
+def _as_held(hook: startup.Hook) -> dict[str, str]:
+    """The environment as if the choice made at start-up were held: a later `chdir` or edit does not change it."""
+    return {**os.environ, startup.STATE: held_record(hook)}
+
+
+def _without_claims(environ: dict[str, str]) -> str:
+    """The record with this process's claim replaced by the ancestor's that it was a share of, if any."""
+    record = startup.read_record(environ.get(startup.STATE))
+    parents = [name.rpartition(".")[0] for name in record.pop("claims", "").split(",") if name.count(".") > 1]
+    return startup.write_record({**record, "claims": ",".join(parents)} if parents else record) or ""

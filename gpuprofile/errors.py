@@ -1,0 +1,39 @@
+"""Errors. Each says what went wrong, where it came from and what to do next."""
+
+
+class GpuProfileError(Exception):
+    """The base of every error that gpuprofile raises."""
+
+    def __init__(self, message: str, *, origin: str | None = None, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.origin = origin
+        self.hint = hint
+
+    def __str__(self) -> str:
+        text = f"{self.origin}: {self.message}" if self.origin else self.message
+        return f"{text} (try: {self.hint})" if self.hint else text
+
+
+class SelectorError(GpuProfileError):
+    """A selector, profile name or option value cannot be read."""
+
+
+class FileError(GpuProfileError):
+    """A file cannot be read or written."""
+
+
+class NoSuchCardError(GpuProfileError):
+    """A selector names a card that is not here."""
+
+
+class DriverError(GpuProfileError):
+    """The GPU driver does not answer."""
+
+
+class UnavailableError(GpuProfileError):
+    """A request for cards cannot be met, or was not met in time."""
+
+
+class TooLateError(GpuProfileError):
+    """CUDA has started in this process, so its cards can no longer change."""

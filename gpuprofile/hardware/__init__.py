@@ -1,0 +1,1 @@
+"""Reads the machine: one module a vendor, and plain records out."""

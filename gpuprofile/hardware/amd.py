@@ -1,0 +1,65 @@
+"""AMD cards, numbered as ROCm numbers them: by their rank among the usable KFD nodes."""
+
+import os
+
+from gpuprofile.hardware import sysfs
+from gpuprofile.hardware.cards import Card, Process
+
+GIB = 1 << 30
+KFD = "/sys/class/kfd/kfd"
+
+
+def read_cards() -> list[Card]:
+    nodes = sysfs.rooted(f"{KFD}/topology/nodes")
+    cards: list[Card] = []
+    for node in sorted(filter(str.isdigit, sysfs.listing(nodes)), key=int):
+        # A node that a cgroup bars cannot be read, and so has no properties.
+        lines = [line.split() for line in (sysfs.read(f"{nodes}/{node}/properties") or "").splitlines()]
+        properties = {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
+        if properties.get("simd_count") and os.path.exists(
+            sysfs.render_node(properties.get("drm_render_minor", 0))
+        ):
+            cards.append(_card(len(cards), properties, sysfs.read(f"{nodes}/{node}/gpu_id")))
+    return cards
+
+
+def _card(index: int, properties: dict[str, int], gpu_id: str | None) -> Card:
+    minor, location = properties.get("drm_render_minor", 0), properties.get("location_id", 0)
+    folder = sysfs.rooted(f"/sys/class/drm/renderD{minor}/device")
+    target = properties.get("gfx_target_version", 0)
+    architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else "GPU"
+    total = sysfs.read_number(f"{folder}/mem_info_vram_total")
+    files = [sysfs.render_node(minor), sysfs.rooted("/dev/kfd")]
+    return Card(
+        "amd",
+        index,
+        name=f"{sysfs.model_name(folder) or 'AMD'} ({architecture})",
+        uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else None,
+        pci=f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}",
+        memory_total=total,
+        memory_used=sysfs.read_number(f"{folder}/mem_info_vram_used"),
+        utilization=sysfs.read_number(f"{folder}/gpu_busy_percent"),
+        processes=_processes(gpu_id),
+        denied=any(os.path.exists(path) and not os.access(path, os.R_OK | os.W_OK) for path in files),
+        integrated=_is_integrated(folder, total),
+    )
+
+
+def _is_integrated(folder: str, vram: int | None) -> bool:
+    """A guess: only an ioctl can tell for certain."""
+    if any(os.path.exists(f"{folder}/{name}") for name in ("mem_info_vram_vendor", "board_info")):
+        return False
+    shared = sysfs.read_number(f"{folder}/mem_info_gtt_total") or 0
+    return vram is not None and vram <= 4 * GIB and shared >= max(8 * GIB, 4 * vram)
+
+
+def _processes(gpu_id: str | None) -> tuple[Process, ...] | None:
+    folder = sysfs.rooted(f"{KFD}/proc")
+    if not os.path.isdir(folder):
+        return None
+    held = {
+        pid: sysfs.read_number(f"{folder}/{pid}/vram_{gpu_id}")
+        for pid in sysfs.listing(folder)
+        if pid.isdigit()
+    }
+    return tuple(Process(int(pid), memory) for pid, memory in held.items() if memory)

@@ -1,0 +1,56 @@
+"""Asks CUDA's driver library. Only `has_started` is safe in a user's process."""
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_MULTIPROCESSOR_COUNT = 16
+
+
+def has_started() -> bool:
+    """Whether `cuInit` has succeeded in this process. It neither loads the library nor starts it."""
+    try:
+        if sys.platform == "win32":
+            find = ctypes.WinDLL("kernel32").GetModuleHandleW
+            find.restype = ctypes.c_void_p
+            if not find(LIBRARY):
+                return False
+        driver = ctypes.CDLL(LIBRARY, mode=getattr(os, "RTLD_NOLOAD", 0))
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+    except (OSError, AttributeError):
+        return False
+
+
+def read() -> dict[str, Any]:
+    """Start CUDA under this process's mask. `code` is cuInit's, or None if the library is not found."""
+    try:
+        driver = ctypes.CDLL(LIBRARY)
+    except OSError as error:
+        return {"code": None, "detail": str(error), "devices": []}
+    code = driver.cuInit(0)
+    count = ctypes.c_int()
+    if code == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    return {
+        "code": code,
+        "detail": "",
+        "devices": [_device(driver, ordinal) for ordinal in range(count.value)],
+    }
+
+
+def _device(driver: ctypes.CDLL, ordinal: int) -> dict[str, Any]:
+    device, multiprocessors, major, minor = (ctypes.c_int() for _ in range(4))
+    name, bus = ctypes.create_string_buffer(256), ctypes.create_string_buffer(32)
+    driver.cuDeviceGet(ctypes.byref(device), ordinal)
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceGetPCIBusId(bus, len(bus), device)
+    driver.cuDeviceGetAttribute(ctypes.byref(multiprocessors), _MULTIPROCESSOR_COUNT, device)
+    driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+    return {
+        "name": name.value.decode(errors="replace"),
+        "pci": bus.value.decode(errors="replace").lower()[-12:],
+        "multiprocessors": multiprocessors.value,
+        "capability": (major.value, minor.value),
+    }

@@ -1,0 +1,97 @@
+"""Takes the inventory. NVIDIA's libraries are asked in a child process, with a time limit."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from gpuprofile.hardware import amd, intel, sysfs
+from gpuprofile.hardware.cards import Card, Driver, Inventory, Process
+from gpuprofile.startup import CUDA, ORDER
+from gpuprofile.startup.helper import (
+    Helper,
+    HelperCrashError,
+    HelperError,
+    HelperTimeoutError,
+    driver_timeout,
+)
+
+
+def inventory_from(driver: Mapping[str, Any], nvidia: list[dict[str, Any]]) -> Inventory:
+    """The inventory, given what `nvml.read` returned."""
+    cards = []
+    for fields in nvidia:
+        listed = fields.get("processes")
+        processes = None if listed is None else tuple(Process(*process) for process in listed)
+        cards.append(Card("nvidia", **{**fields, "processes": processes}))
+    on_bus = not cards and any(device.vendor == "nvidia" for device in sysfs.bus_devices())
+    return Inventory((*cards, *amd.read_cards(), *intel.read_cards()), Driver(**driver), on_bus)
+
+
+def without_driver() -> Inventory:
+    """What can be known without asking NVIDIA's driver."""
+    return inventory_from({"state": "unasked"}, [])
+
+
+class Machine:
+    """Keeps its helper until it is closed, so that repeated looks do not start NVML again."""
+
+    def __init__(self, patience: float | None = None, asked: Helper | None = None) -> None:
+        """`asked` is a helper that has already been sent the first question."""
+        self.patience = patience or driver_timeout()
+        self.waiting_for = f"the GPU driver, for up to {self.patience:g} s (GPUPROFILE_DRIVER_TIMEOUT)"
+        self._helper = asked
+        self._asked = asked is not None
+        self._latest: Inventory | None = None
+        self._fastest_first: list[str] | None = None
+
+    def read(self) -> Inventory:
+        """The machine as it is now."""
+        try:
+            self._helper = self._helper or Helper()
+            if not self._asked:
+                self._helper.send("nvml")
+            self._asked = False
+            driver, cards = self._helper.receive(self.patience, self.waiting_for)
+        except HelperError as error:
+            self.close()
+            state = {HelperTimeoutError: "hangs", HelperCrashError: "crashes"}.get(type(error), "fails")
+            driver, cards = {"state": state, "detail": str(error)}, []
+        self._latest = inventory_from(driver, cards)
+        return self._latest
+
+    @property
+    def inventory(self) -> Inventory:
+        """The machine as it was last read."""
+        return self._latest or self.read()
+
+    @property
+    def was_read(self) -> bool:
+        return self._latest is not None
+
+    def ask_cuda(self, environ: Mapping[str, str]) -> dict[str, Any]:
+        """What `cuda.read` gives in this environment. Raises HelperError if CUDA hangs or crashes."""
+        with Helper(environ=environ) as helper:
+            answer: dict[str, Any] = helper.call("cuda", seconds=self.patience, waiting_for=self.waiting_for)
+            return answer
+
+    def fastest_first(self) -> list[str]:
+        """PCI addresses in CUDA's default order, which only CUDA knows. Empty if it does not say."""
+        if self._fastest_first is None:
+            unmasked = {name: value for name, value in os.environ.items() if name not in (CUDA, ORDER)}
+            try:
+                self._fastest_first = [device["pci"] for device in self.ask_cuda(unmasked)["devices"]]
+            except HelperError:
+                self._fastest_first = []
+        return self._fastest_first
+
+    def close(self) -> None:
+        self._asked = False
+        if self._helper:
+            self._helper.close()
+            self._helper = None
+
+    def __enter__(self) -> "Machine":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

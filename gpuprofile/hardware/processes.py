@@ -1,0 +1,31 @@
+"""Who a process is, and whose child. psutil is loaded only when there is a process to look up."""
+
+import contextlib
+from typing import NamedTuple
+
+
+class Owner(NamedTuple):
+    """Any field is None for a process that has gone, or lives outside this container."""
+
+    user: str | None = None
+    command: str | None = None
+    started: float | None = None
+
+
+def look_up(pid: int) -> Owner:
+    import psutil
+
+    try:
+        facts = psutil.Process(pid).as_dict(["username", "cmdline", "name", "create_time"])
+    except (psutil.Error, ValueError, OverflowError):
+        return Owner()
+    return Owner(facts["username"], " ".join(facts["cmdline"] or []) or facts["name"], facts["create_time"])
+
+
+def lineage(pid: int) -> set[int]:
+    """The process and its ancestors."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error, ValueError, OverflowError):
+        return {pid, *(parent.pid for parent in psutil.Process(pid).parents())}
+    return {pid}

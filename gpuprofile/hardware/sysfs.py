@@ -1,0 +1,104 @@
+"""Reads Linux's view of the hardware. `GPUPROFILE_SYSROOT` points it at a copy of /sys, /proc and /dev."""
+
+import os
+from typing import NamedTuple
+
+VENDOR_IDS = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
+
+
+class BusDevice(NamedTuple):
+    """A display or compute device on the PCI bus."""
+
+    vendor: str
+    pci: str
+    driver: str | None
+    folder: str
+
+
+def rooted(path: str) -> str:
+    return os.environ.get("GPUPROFILE_SYSROOT", "").strip().rstrip("/") + path
+
+
+def read(path: str, limit: int = 1 << 16) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit).decode(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def read_number(path: str) -> int | None:
+    text = read(path) or ""
+    return int(text) if text.isascii() and text.isdigit() else None
+
+
+def listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def describe(folder: str) -> BusDevice | None:
+    vendor = VENDOR_IDS.get(read(f"{folder}/vendor") or "")
+    if vendor is None:
+        return None
+    driver = (
+        os.path.basename(os.path.realpath(f"{folder}/driver"))
+        if os.path.lexists(f"{folder}/driver")
+        else None
+    )
+    return BusDevice(vendor, os.path.basename(os.path.realpath(folder)), driver, folder)
+
+
+def bus_devices() -> list[BusDevice]:
+    bus = rooted("/sys/bus/pci/devices")
+    folders = [f"{bus}/{name}" for name in listing(bus)]
+    found = [describe(f) for f in folders if (read(f"{f}/class") or "").startswith(("0x03", "0x12"))]
+    return [device for device in found if device]
+
+
+def render_devices() -> dict[int, BusDevice]:
+    """The devices that have a render node, by its minor number."""
+    drm = rooted("/sys/class/drm")
+    names = [name for name in listing(drm) if name.startswith("renderD") and name[7:].isdigit()]
+    return {int(name[7:]): device for name in names if (device := describe(f"{drm}/{name}/device"))}
+
+
+def render_node(minor: int) -> str:
+    return rooted(f"/dev/dri/renderD{minor}")
+
+
+def model_name(folder: str) -> str | None:
+    """The card's own name, or that in the system's PCI database."""
+    if name := read(f"{folder}/product_name"):
+        return name
+    vendor, device = ((read(f"{folder}/{file}") or "")[2:].encode() for file in ("vendor", "device"))
+    for database in ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids") if device else ():
+        try:
+            with open(rooted(database), "rb") as file:
+                section = file.read().partition(b"\n" + vendor + b"  ")[2]
+        except OSError:
+            continue
+        for line in section.split(b"\n")[1:]:
+            if line.startswith(b"\t" + device + b"  "):
+                return line[len(device) + 3 :].decode(errors="replace")
+            if line[:1] not in (b"\t", b"#"):
+                break
+    return None
+
+
+def host_memory() -> tuple[int, int] | None:
+    """The host's total and used bytes, for a GPU that has no memory of its own."""
+    fields = dict(
+        line.split()[:2] for line in (read(rooted("/proc/meminfo")) or "").splitlines() if " " in line
+    )
+    try:
+        total = int(fields["MemTotal:"]) << 10
+        return total, total - (int(fields["MemAvailable:"]) << 10)
+    except (KeyError, ValueError):
+        return None
+
+
+def is_wsl() -> bool:
+    return os.path.exists(rooted("/dev/dxg"))

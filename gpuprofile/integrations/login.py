@@ -1,0 +1,87 @@
+"""Gives the default to programs that the desktop starts. A state record goes with it, so projects still win."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+from gpuprofile.errors import FileError
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.integrations.changes import Change
+from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.selection.resolver import Resolver
+from gpuprofile.selection.sources import Sources, files_here
+from gpuprofile.selection.variables import NONE
+from gpuprofile.startup import MASKS, decide
+
+if sys.platform == "win32":
+    from gpuprofile.integrations.login_windows import change_for, existing, place
+elif sys.platform == "darwin":
+    from gpuprofile.integrations.login_macos import change_for, existing, place
+else:
+    from gpuprofile.integrations.login_linux import change_for, existing, place
+
+NEVER_CPU = "The desktop is not given cpu: a fixed -1 would outlive an uninstall. Hooked Pythons and shells still obey."
+
+
+def default_variables(
+    theirs: Mapping[str, str], system: bool, machine: Machine
+) -> tuple[dict[str, str], list[str]]:
+    """The variables of the profile `default`, and what the user should be told."""
+    stores = [
+        file for file in files_here(os.environ) if file[0] in (("system",) if system else ("user", "system"))
+    ]
+    resolver = Resolver(Sources(stores), machine)
+    answer = resolver.ask(("choose", "", {}))
+    for plan in answer["plans"]:
+        plan["extras"] = {
+            name: value for name, value in plan.get("extras", {}).items() if value
+        }  # none takes ""
+        for masks in (plan.get("masks", {}), plan.get("masks_by_uuid", {})):
+            for name in [name for name in MASKS if masks.get(name) == NONE]:
+                del masks[name]
+    outcome = decide(
+        theirs, lambda _: answer if not set(MASKS) & set(theirs) else resolver.ask(("keys", "", {}))
+    )
+    notes = [NEVER_CPU] if outcome["choice"].get("device") == "cpu" else []
+    if outcome["choice"]["source"] == "mask":
+        notes.append("The desktop keeps the mask that is already in its environment.")
+    return {name: value for name, value in outcome["changes"].items() if value}, notes
+
+
+def login_change(system: bool, machine: Machine) -> tuple[Change, list[str]]:
+    variables, notes = default_variables(existing(system), system, machine)
+    return change_for(variables, system), notes
+
+
+def _manifests() -> list[tuple[bool, Manifest]]:
+    """Those of the user and of the system in which the desktop is set up."""
+    found = []
+    for system in (False, True):
+        try:
+            manifest = Manifest(system)
+        except FileError:
+            continue
+        if manifest.find(place(system)):
+            found.append((system, manifest))
+    return found
+
+
+def is_set_up() -> bool:
+    return bool(_manifests())
+
+
+def refresh(machine: Machine) -> list[str]:
+    """Follow a change to the stores. Returns what to tell the user."""
+    messages = []
+    for system, manifest in _manifests():
+        if system and not os.access(manifest.path, os.W_OK):
+            continue
+        try:
+            change, notes = login_change(system, machine)
+            if change.is_needed(manifest):
+                with manifest.editing():
+                    change.make(manifest)
+                messages += notes or ["Programs that the desktop starts will follow after your next login."]
+        except (FileError, OSError) as error:
+            messages.append(f"The desktop keeps the old default: {error}")
+    return messages

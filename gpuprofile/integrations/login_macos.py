@@ -1,0 +1,44 @@
+"""The desktop's variables on macOS: a LaunchAgent that runs `launchctl setenv` at login."""
+
+import plistlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuprofile.hardware.sysfs import rooted
+from gpuprofile.integrations.changes import current_bytes
+from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.textfile import write_file
+
+LABEL = "gpuprofile.environment"
+
+
+def place(system: bool) -> Path:
+    return (Path(rooted("/")) if system else Path.home()) / "Library/LaunchAgents" / f"{LABEL}.plist"
+
+
+def existing(system: bool) -> dict[str, str]:
+    """launchd has no list of them to read."""
+    return {}
+
+
+@dataclass(frozen=True)
+class Agent:
+    place: Path
+    variables: dict[str, str]
+    subject: str = "the desktop"
+
+    def plist(self) -> bytes:
+        words = [word for pair in self.variables.items() for word in pair]
+        program = ["/bin/launchctl", "setenv", *words] if words else ["/usr/bin/true"]
+        return plistlib.dumps({"Label": LABEL, "ProgramArguments": program, "RunAtLoad": True})
+
+    def is_needed(self, manifest: Manifest) -> bool:
+        return current_bytes(self.place) != self.plist() or not manifest.find(self.place)
+
+    def make(self, manifest: Manifest) -> None:
+        with manifest.changing("agent", self.place, values=self.variables):
+            write_file(self.place, self.plist())
+
+
+def change_for(variables: dict[str, str], system: bool) -> Agent:
+    return Agent(place(system), variables)

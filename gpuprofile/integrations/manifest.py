@@ -1,0 +1,110 @@
+"""The one list of what has been changed outside our own folders. An entry is saved before its change is made."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from gpuprofile.errors import FileError
+from gpuprofile.integrations import undo
+from gpuprofile.profiles.editing import locked
+from gpuprofile.startup import folders
+from gpuprofile.textfile import tilde, write_file
+
+VERSION = 1
+Entry = dict[str, Any]
+
+
+def manifest_folder(system: bool) -> Path:
+    if system:
+        return Path(folders(os.environ)[0])
+    return platformdirs.user_data_path("gpuprofile", appauthor=False)
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """Those that must be made to hold `path`, outermost first."""
+    return [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]
+
+
+class Manifest:
+    def __init__(self, system: bool = False) -> None:
+        self.folder = manifest_folder(system)
+        self.path = self.folder / undo.MANIFEST
+        self.entries: list[Entry] = []
+        self.read()
+
+    def read(self) -> None:
+        try:
+            stored = json.loads(undo.read(str(self.path)) or f'{{"version": {VERSION}, "entries": []}}')
+            if stored["version"] != VERSION:
+                raise FileError(
+                    "it was written by a newer gpuprofile", origin=tilde(self.path), hint="upgrade"
+                )
+            self.entries = [
+                {**entry, "kind": entry["kind"], "path": entry["path"]} for entry in stored["entries"]
+            ]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise FileError(
+                "the list of what setup changed cannot be read",
+                origin=tilde(self.path),
+                hint="move it away and run gpuprofile setup, which finds its own changes again",
+            ) from None
+
+    def find(self, path: str | Path) -> Entry | None:
+        return next((entry for entry in self.entries if entry["path"] == str(path)), None)
+
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[None]:
+        made = missing_folders(self.path)
+        with locked(f"{self.path}.lock", str(self.path)):
+            self.read()
+            self.entries += [
+                {"kind": "folder", "path": str(folder)} for folder in made if not self.find(folder)
+            ]
+            yield
+        if all(entry["kind"] == "folder" for entry in self.entries):
+            undo.remove_own_files(str(self.folder), [entry["path"] for entry in self.entries])
+
+    @contextlib.contextmanager
+    def changing(self, kind: str, path: str | Path, **details: object) -> Iterator[None]:
+        """Record a change for as long as it does not fail. What was there first is never forgotten."""
+        before = self.entries
+        old = self.find(path) or {}
+        first: Entry = {key: old[key] for key in ("created", "previous") if key in old}
+        made = [] if kind == "registry" else missing_folders(Path(path))
+        self.entries = [entry for entry in before if entry is not old]
+        self.entries += [{"kind": "folder", "path": str(folder)} for folder in made if not self.find(folder)]
+        self.entries.append({"kind": kind, "path": str(path), **details, **first})
+        try:
+            self._save()
+            yield
+        except (FileError, OSError):
+            self.entries = before
+            with contextlib.suppress(FileError):
+                self._save()
+            raise
+
+    def take_back(self, chosen: Callable[[Entry], bool], say: Callable[[str], None]) -> bool:
+        """Undo the chosen entries. False if one of them could not be."""
+        entries = [entry for entry in self.entries if chosen(entry)]
+        failed = undo.undo(entries, say)
+        self.entries = [
+            entry
+            for entry in self.entries
+            if entry not in entries
+            or entry in failed
+            or (entry["kind"] == "folder" and os.path.isdir(entry["path"]))
+        ]
+        self._save()
+        return not failed
+
+    def _save(self) -> None:
+        write_file(self.path, json.dumps({"version": VERSION, "entries": self.entries}, indent=1).encode())
+        script = Path(undo.__file__).read_bytes()
+        if undo.read(str(self.folder / undo.SCRIPT)) != script:
+            write_file(self.folder / undo.SCRIPT, script, mode=0o777 if sys.platform != "win32" else 0o666)

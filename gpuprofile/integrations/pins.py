@@ -1,0 +1,60 @@
+"""`use --env`: pins and hooks the active environment."""
+
+import os
+import sys
+from pathlib import Path
+
+from gpuprofile.errors import FileError, GpuProfileError
+from gpuprofile.integrations import conda
+from gpuprofile.integrations.changes import Change
+from gpuprofile.integrations.discovery import python_on_path
+from gpuprofile.integrations.interpreters import from_prefix
+from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.integrations.python_hook import hook_for
+from gpuprofile.integrations.setup import carry_out, needed
+from gpuprofile.startup import PIN_FILE
+from gpuprofile.textfile import tilde, write_error
+
+
+def active_environment() -> str:
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if os.path.isdir(prefix := os.environ.get(name, "").strip()):
+            return os.path.abspath(prefix)
+    python = python_on_path()
+    if python and python.is_environment and python.prefix == Path(sys.prefix):
+        return sys.prefix
+    raise GpuProfileError(
+        "no conda or virtual environment is active", hint="activate one, or leave out --env"
+    )
+
+
+def hook_environment(prefix: str) -> list[GpuProfileError]:
+    """Make the pin count for the environment's Python, and for conda. Returns what could not be done."""
+    root = Path(prefix)
+    python = from_prefix(tilde(root), root)
+    changes: list[Change] = [hook_for(python, own_folders=True)] if python else []
+    if (root / "conda-meta").is_dir():
+        changes += conda.activation_scripts(root)
+    try:
+        manifest = Manifest()
+        with manifest.editing(), manifest.changing("pin", root / PIN_FILE):
+            pass  # it is written already, and listed so that --purge finds it
+        changes, problems = needed(changes, manifest)
+        return problems + carry_out(changes, manifest)
+    except FileError as error:
+        return [error]
+
+
+def clear(path: str, prefix: str | None) -> None:
+    """Delete a project file, or a pin with its conda scripts. The Python stays hooked."""
+    try:
+        os.unlink(path)
+        if prefix:
+            ours = {path, *map(str, conda.script_paths(Path(prefix)))}
+            manifest = Manifest()
+            with manifest.editing():
+                manifest.take_back(
+                    lambda entry: entry["path"] in ours or entry["kind"] == "folder", lambda _: None
+                )
+    except OSError as error:
+        raise write_error(path, error) from None

@@ -1,0 +1,1 @@
+"""Starts programs: run, batch, Slurm, containers and compare."""

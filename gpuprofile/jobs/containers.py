@@ -1,0 +1,122 @@
+"""Hands exactly the chosen cards to `docker run` and `podman run`, which pass no mask on."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuprofile.errors import UnavailableError
+from gpuprofile.hardware.cards import Card
+from gpuprofile.startup import MASKS
+
+# Options that take no value. Any other does, which is how the image is told from an option's value.
+GLOBAL_SWITCHES = "debug help tls tlsverify version remote syslog transient-store noout"
+RUN_SWITCHES = (
+    "detach disable-content-trust env-host help http-proxy init interactive no-healthcheck no-hostname no-hosts"
+    " oom-kill-disable passwd privileged publish-all quiet read-only read-only-tmpfs replace rm rmi rootfs"
+    " sig-proxy tls-verify tty unsetenv-all use-api-socket"
+)
+GLOBAL_LETTERS = "Dvr"
+RUN_LETTERS = "ditPq"
+GPU_DEVICES = ("nvidia.com/", "amd.com/gpu", "/dev/nvidia", "/dev/kfd", "/dev/dri")
+GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", *MASKS)
+
+
+class Option(NamedTuple):
+    name: str
+    value: str
+    start: int
+    end: int
+
+
+class ContainerRun(NamedTuple):
+    """A command line, cut where our options go, with the user's request for every GPU taken out."""
+
+    engine: str
+    head: list[str]
+    tail: list[str]
+    detached: bool
+
+    def with_cards(self, cards: Sequence[Card], variables: Mapping[str, str]) -> list[str]:
+        if any(card.vendor != "nvidia" or not card.uuid for card in cards):
+            raise UnavailableError(
+                "only NVIDIA cards that have a UUID can be handed to a container",
+                hint=f"{self.engine} run --device, without gpuprofile run",
+            )
+        uuids = [str(card.uuid) for card in cards]
+        if (
+            not cards
+        ):  # an image's own NVIDIA_VISIBLE_DEVICES=all counts where NVIDIA's runtime is the default
+            options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+        elif self.engine == "podman":
+            options = [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]
+        else:
+            options = ["--gpus", f'"device={",".join(uuids)}"']  # the quotes are part of Docker's syntax
+        return [
+            *self.head,
+            *options,
+            *(f"--env={name}={value}" for name, value in variables.items()),
+            *self.tail,
+        ]
+
+
+def read_container_run(command: Sequence[str]) -> ContainerRun | None:
+    """None for any other command. Raises if the user's own options would pick other cards."""
+    programs = [os.path.basename(word).lower().removesuffix(".exe") for word in command]
+    engines = [at for at, program in enumerate(programs) if program in ("docker", "podman")]
+    if not engines or (engines[0] and programs[0] not in ("sudo", "doas", "env", "nohup", "time", "nice")):
+        return None
+    at = max(
+        (o.end for o in _options(command, engines[0] + 1, GLOBAL_SWITCHES, GLOBAL_LETTERS)),
+        default=engines[0] + 1,
+    )
+    at += list(command[at : at + 1]) == ["container"]
+    if list(command[at : at + 1]) != ["run"]:
+        return None
+    options = list(_options(command, at + 1, RUN_SWITCHES, RUN_LETTERS))
+    dropped = {
+        index for option in options if _asks_for_all(option) for index in range(option.start, option.end)
+    }
+    for option in options:
+        if option.start not in dropped:
+            _refuse_if_it_picks_cards(option)
+    return ContainerRun(
+        programs[engines[0]],
+        list(command[: at + 1]),
+        [word for index, word in enumerate(command) if index > at and index not in dropped],
+        any(option.name in ("d", "detach") and option.value != "false" for option in options),
+    )
+
+
+def _options(command: Sequence[str], at: int, switches: str, letters: str) -> Iterator[Option]:
+    while at < len(command) and command[at].startswith("-") and command[at] not in ("-", "--"):
+        start, word = at, command[at]
+        at += 1
+        if word.startswith("--"):
+            name, has_value, value = word[2:].partition("=")
+            takes_next = not has_value and name not in switches.split()
+        else:
+            rest = word[1:].lstrip(letters)
+            yield from (Option(letter, "", start, at) for letter in word[1 : len(word) - len(rest)])
+            name, value = rest[:1], rest[1:].removeprefix("=")
+            takes_next = len(rest) == 1
+        if takes_next:
+            value, at = "".join(command[at : at + 1]), at + 1
+        yield Option(name, value, start, at)
+
+
+def _asks_for_all(option: Option) -> bool:
+    everything = (("gpus", "all"), ("gpus", "count=all"), ("gpus", "-1"), ("device", "nvidia.com/gpu=all"))
+    return (option.name, option.value.strip("\"' ")) in everything
+
+
+def _refuse_if_it_picks_cards(option: Option) -> None:
+    if option.name == "gpus" or (option.name == "device" and option.value.startswith(GPU_DEVICES)):
+        reason = "would give the container other cards than the chosen ones"
+    elif option.name in ("e", "env") and option.value.partition("=")[0] in GPU_VARIABLES:
+        reason = "would count cards differently inside the container"
+    elif option.name == "privileged" and option.value != "false":
+        reason = "gives the container every card"
+    else:
+        return
+    spelled = f"{'-' if len(option.name) == 1 else '--'}{option.name} {option.value}".strip()
+    raise UnavailableError(f"{spelled} {reason}", hint="leave it out: gpuprofile run hands the cards over")

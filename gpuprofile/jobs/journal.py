@@ -1,0 +1,79 @@
+"""A sweep's folder: one log a job, and a journal of how each ended."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from gpuprofile.errors import FileError
+from gpuprofile.jobs.joblist import Job
+from gpuprofile.textfile import tilde, write_error
+
+
+class Result(NamedTuple):
+    job: Job
+    status: int  # as a shell gives it
+    seconds: float
+    cards: str
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def result_line(result: Result) -> str:
+    job = result.job
+    fields = {"job": job.identity, "status": result.status, "seconds": round(result.seconds, 3)}
+    return json.dumps({**fields, "cards": result.cards, "log": f"{job.name}.log", "command": job.text}) + "\n"
+
+
+class Journal:
+    """One JSON object a line, appended as each job ends. A line that was cut short counts as absent."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = folder / "journal.jsonl"
+
+    def log_of(self, job: Job) -> Path:
+        return self.folder / f"{job.name}.log"
+
+    @contextlib.contextmanager
+    def opened(self, resume: bool) -> Iterator[None]:
+        lock = filelock.FileLock(self.folder / "journal.lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            old = self.path.read_bytes() if resume and self.path.exists() else b""
+            if not old:
+                self.path.write_bytes(b"")
+            elif not old.endswith(b"\n"):
+                self.append("\n")
+        except filelock.Timeout:
+            raise FileError(
+                f"another sweep is using {tilde(self.folder)}", hint="--logs with another folder"
+            ) from None
+        except OSError as error:
+            raise write_error(self.folder, error) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def succeeded(self) -> set[str]:
+        statuses = {}
+        with self.path.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError, LookupError, TypeError):
+                    fields = json.loads(line)
+                    statuses[fields["job"]] = fields["status"]
+        return {identity for identity, status in statuses.items() if status == 0}
+
+    def append(self, line: str) -> None:
+        try:
+            with self.path.open("a") as file:
+                file.write(line)
+        except OSError as error:
+            raise write_error(self.path, error) from None

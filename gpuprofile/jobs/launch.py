@@ -1,0 +1,53 @@
+"""From a granted request to the command line and the environment that a job starts with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from gpuprofile.errors import UnavailableError
+from gpuprofile.jobs.containers import read_container_run
+from gpuprofile.selection.requests import Request, changed
+from gpuprofile.startup import say
+
+if TYPE_CHECKING:
+    from gpuprofile.startup.shapes import Outcome
+
+
+class Launcher:
+    """Raises at once for a command that could never get its cards, before anyone waits for them."""
+
+    def __init__(self, request: Request, command: Sequence[str], said: set[str] | None = None) -> None:
+        self.request = request
+        self.command = list(command)
+        self.container = read_container_run(command) if request.selector.kind != "unmanaged" else None
+        self._said = set() if said is None else said
+
+    def prepare(self, outcome: Outcome) -> tuple[list[str], dict[str, str]]:
+        environ = changed(self.request.environ, outcome["changes"])
+        notes, command = list(outcome["notes"]), self.command
+        if "require" in outcome["choice"] and "required" not in self._said:
+            _require(outcome, environ)
+            self._said.add("required")
+        if self.container:
+            cards = [] if self.request.selector.kind == "cpu" else self.request.cards(outcome)
+            if self.request.selector.kind != "cpu" and not cards:
+                raise UnavailableError("no card can be handed to the container", hint="gpuprofile doctor")
+            command = self.container.with_cards(
+                cards, {name: environ[name] for name in self.request.plan["extras"]}
+            )
+            if cards and self.container.detached:
+                notes.append(
+                    "a detached container outlives its claim, so others may be given its cards (try: no -d)"
+                )
+        for note in notes:
+            if note not in self._said:
+                self._said.add(note)
+                say(note)
+        return command, environ
+
+
+def _require(outcome: Outcome, environ: dict[str, str]) -> None:
+    from gpuprofile.doctor.require import check_machine
+
+    check_machine(outcome["choice"], environ)

@@ -1,0 +1,226 @@
+"""Runs a sweep's jobs on this machine, each on cards of its own, as they come free."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import psutil
+
+from gpuprofile.errors import UnavailableError
+from gpuprofile.jobs.joblist import Job, shell_command
+from gpuprofile.jobs.journal import Journal, Result, result_line, shell_status
+from gpuprofile.jobs.launch import Launcher
+from gpuprofile.jobs.run import CommandError
+from gpuprofile.selection.requests import Request
+from gpuprofile.startup.claims import Claim, ClaimsError
+from gpuprofile.startup.picker import Picker
+from gpuprofile.startup.text import duration
+from gpuprofile.textfile import write_error
+
+GRACE = 5.0  # between asking jobs to stop and killing them
+
+
+class Progress(Protocol):
+    def started(self, job: Job, cards: str) -> None: ...
+
+    def ended(self, result: Result) -> None: ...
+
+    def waiting(self, status: str) -> None:
+        """No job of the sweep is running, and no card is free."""
+
+
+class Running(NamedTuple):
+    job: Job
+    process: subprocess.Popen[bytes]
+    claim: Claim | None
+    cards: str
+    began: float
+
+
+def check_max_gpus(max_gpus: int | None, need: int) -> None:
+    if max_gpus is not None and max_gpus < need:
+        raise UnavailableError(
+            f"each job needs {need} cards, more than --max-gpus allows", hint=f"--max-gpus {need}"
+        )
+
+
+class Sweep:
+    """Raises at once if no job could ever start. It queues for one job at a time, so others get their turn."""
+
+    def __init__(
+        self, request: Request, jobs: Sequence[Job], max_gpus: int | None, timeout: float | None
+    ) -> None:
+        self.request = request
+        self.timeout = request.timeout(timeout)
+        self.running: dict[int, Running] = {}
+        self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._said: set[str] = set()
+        self._shell = shell_command("")[:-1]
+        self._max_gpus = max_gpus
+        self._pool = request.pool() if request.selector.kind not in ("cpu", "unmanaged") else None
+        self._picker = None
+        for job in jobs[:1]:
+            Launcher(request, self._arguments(job))
+        if self._pool:
+            self._pool.check()
+            check_max_gpus(max_gpus, self._pool.need)
+            try:
+                self._picker = Picker(self._pool, "gpuprofile batch")
+            except ClaimsError as error:
+                raise UnavailableError(str(error)) from None
+
+    def _arguments(self, job: Job) -> list[str]:
+        return [*self._shell, job.command] if isinstance(job.command, str) else job.command
+
+    def run(self, jobs: Sequence[Job], journal: Journal, progress: Progress) -> None:
+        """However this ends, no job is left running and no claim is left held."""
+        pending = deque(jobs)
+        stalled_since, freed = time.monotonic(), True
+        try:
+            while pending or self.running:
+                if pending and self._start(pending[0], journal, progress, freed):
+                    pending.popleft()
+                    stalled_since, freed = time.monotonic(), True
+                    self._collect(journal, progress, 0)
+                    continue
+                if self.running:
+                    stalled_since = time.monotonic()
+                elif self._picker:
+                    progress.waiting(self._picker.status)
+                    if (
+                        self.timeout is not None
+                        and (waited := time.monotonic() - stalled_since) >= self.timeout
+                    ):
+                        raise UnavailableError(
+                            f"gave up after {duration(waited)} {self._picker.status}", hint="--resume"
+                        )
+                freed = self._collect(
+                    journal, progress, self._picker.interval if self._picker and pending else 1
+                )
+        except ClaimsError as error:
+            raise UnavailableError(str(error)) from None
+        finally:
+            if self._picker:
+                self._picker.close()
+            self._stop_all()
+
+    def _start(self, job: Job, journal: Journal, progress: Progress, freed: bool) -> bool:
+        claim = None
+        if self._picker and self._pool:
+            self._picker.program = job.text
+            in_use = {key for running in self.running.values() if running.claim for key in running.claim.keys}
+            full = self._max_gpus is not None and len(in_use) + self._pool.need > self._max_gpus
+            self._picker.only = in_use if full else None
+            if full and len(self.running) * self._pool.need >= len(in_use) * self._picker.terms["slots"]:
+                self._picker.close()  # a sweep at its own limit holds no place in the queue
+                return False
+            claim = self._picker.poll(now=freed)
+            if claim is None:
+                return False
+        elif len(self.running) >= (self._max_gpus or 1):
+            return False
+        try:
+            self._launch(job, claim, journal, progress)
+        except BaseException:
+            if claim:
+                claim.close()
+            raise
+        return True
+
+    def _launch(self, job: Job, claim: Claim | None, journal: Journal, progress: Progress) -> None:
+        outcome = (
+            self.request.with_cards(self._pool, claim) if self._pool and claim else self.request.unclaimed
+        )
+        command, environ = Launcher(self.request, self._arguments(job), self._said).prepare(outcome)
+        labels = self._picker.terms["labels"] if self._picker else {}
+        cards = " ".join(labels[key] for key in claim.keys) if claim else str(self.request.selector)
+        options: dict[str, Any] = {"env": environ, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+        if sys.platform != "win32":  # the job holds its claim too, should this process be killed
+            options |= {"start_new_session": True, "pass_fds": claim.descriptors if claim else ()}
+        try:
+            log = journal.log_of(job).open("wb")
+        except OSError as error:
+            raise write_error(journal.log_of(job), error) from None
+        progress.started(job, cards)
+        with log:
+            try:
+                as_typed = sys.platform == "win32" and isinstance(job.command, str)  # cmd has its own quoting
+                process = subprocess.Popen(
+                    job.command if as_typed else command, shell=as_typed, stdout=log, **options
+                )
+            except OSError as error:
+                failure = CommandError(command[0], error.errno)
+                log.write(os.fsencode(f"gpuprofile: {failure}\n"))
+                _finish(Result(job, failure.status, 0, cards), claim, journal, progress)
+                return
+        self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
+        if claim:
+            claim.name_holder(process.pid)
+        threading.Thread(target=self._await, args=(process,), daemon=True).start()
+
+    def _await(self, process: subprocess.Popen[bytes]) -> None:
+        process.wait()
+        self._ended.put(process.pid)
+
+    def _collect(self, journal: Journal, progress: Progress, patience: float) -> bool:
+        """Record the jobs that have ended, waiting a little for the first. True if there were any."""
+        any_ended = False
+        with contextlib.suppress(queue.Empty):
+            while True:
+                job, process, claim, cards, began = self.running.pop(
+                    self._ended.get(timeout=0 if any_ended else patience)
+                )
+                result = Result(job, shell_status(process.returncode), time.monotonic() - began, cards)
+                _finish(result, claim, journal, progress)
+                any_ended = True
+        return any_ended
+
+    def _stop_all(self) -> None:
+        family = [member for running in self.running.values() for member in _family(running.process.pid)]
+        try:
+            for member in family:
+                with contextlib.suppress(psutil.Error):
+                    member.terminate()
+            deadline = time.monotonic() + GRACE
+            while any(map(_is_running, family)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        finally:  # a second Ctrl-C skips the grace
+            for member in family:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+            for running in self.running.values():
+                if sys.platform != "win32":
+                    with contextlib.suppress(OSError):
+                        os.killpg(running.process.pid, signal.SIGKILL)
+                running.process.wait()
+                if running.claim:
+                    running.claim.close()
+
+
+def _finish(result: Result, claim: Claim | None, journal: Journal, progress: Progress) -> None:
+    if claim:
+        claim.close()
+    journal.append(result_line(result))
+    progress.ended(result)
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    try:
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

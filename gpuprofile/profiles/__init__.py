@@ -1,0 +1,1 @@
+"""Selectors, profiles and the files that hold them."""

@@ -1,0 +1,101 @@
+"""The keys of a profile and of the system's settings, and how each value is read."""
+
+import os
+import re
+from collections.abc import Callable
+
+from gpuprofile.errors import SelectorError
+from gpuprofile.profiles.quantities import parse_duration, parse_memory, parse_size
+from gpuprofile.profiles.selectors import parse_device, parse_name
+from gpuprofile.profiles.spelling import quoted
+from gpuprofile.startup import MASKS, ORDER
+
+MAX_ENV_BYTES = 16384  # it is repeated in the state record, and the kernel bounds a variable's length
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list) and all(type(item) in (int, str) for item in value):
+        return ",".join(map(str, value))
+    if type(value) not in (int, str):
+        raise SelectorError(f"{quoted(value)} is not text", hint='a value in quotes, such as "gpu:0"')
+    return str(value)
+
+
+def _device(value: object) -> str:
+    return str(parse_device(_text(value)))
+
+
+def _cards(value: object) -> str:
+    selector = parse_device(_text(value))
+    if not isinstance(selector, str) and not selector.names_cards:
+        raise SelectorError(f"{quoted(value)} names no cards", hint="gpu:2-7")
+    return str(selector)
+
+
+def _flag(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise SelectorError(f"{quoted(value)} is neither true nor false", hint="true")
+    return "1" if word in ("true", "yes", "1") else ""
+
+
+def _count(value: object) -> str:
+    text = str(value).strip()
+    if not re.fullmatch(r"[0-9]{1,4}", text) or not 1 <= int(text) <= 1024:
+        raise SelectorError(f"{quoted(value)} is not a whole number from 1 to 1024", hint="2")
+    return str(int(text))
+
+
+def _folder(value: object) -> str:
+    path = _text(value).strip()
+    if not os.path.isabs(path) or "\0" in path:
+        raise SelectorError(f"{quoted(value)} is not an absolute path", hint="/var/lock/gpuprofile")
+    return path
+
+
+def read_env(table: object) -> dict[str, str]:
+    if not isinstance(table, dict):
+        raise SelectorError("env is not a table", hint='env = { NAME = "value" }')
+    variables = {}
+    for spelled, value in table.items():
+        name = spelled.strip()
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise SelectorError(f"{quoted(name)} cannot name a variable", hint="letters, digits and _")
+        if name.upper() in (*MASKS, ORDER) or name.upper().lstrip("_").startswith("GPUPROFILE"):
+            raise SelectorError(f"env may not set {name}, which gpuprofile manages", hint="the key device")
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        if not isinstance(value, (str, int, float)) or "\0" in text:
+            raise SelectorError(f"the value of {name} is not plain text", hint=f'{name} = "value"')
+        variables[name] = text
+    if (
+        sum(len(name) + len(value.encode(errors="replace")) for name, value in variables.items())
+        > MAX_ENV_BYTES
+    ):
+        raise SelectorError(
+            f"env holds more than {MAX_ENV_BYTES} bytes", hint="a file that the program reads"
+        )
+    return variables
+
+
+# Each reader gives the canonical text that a choice carries. `env` is read apart.
+PROFILE_KEYS: dict[str, Callable[[object], str]] = {
+    "device": _device,
+    "profile": lambda value: parse_name(_text(value)),
+    "memory": parse_memory,
+    "require": _flag,
+    "pool": _cards,
+    "min_free": lambda value: str(parse_size(value)),
+    "jobs_per_gpu": _count,
+    "timeout": lambda value: str(parse_duration(value)),
+}
+
+SETTING_KEYS: dict[str, Callable[[object], str]] = {
+    "reserved": _cards,
+    "max_gpus_per_user": _count,
+    "claims_dir": _folder,
+}
+
+
+def fold(key: str) -> str:
+    """A key as it is compared: `Min-Free ` is `min_free`."""
+    return key.strip().lower().replace("-", "_").replace(" ", "_")

@@ -1,0 +1,106 @@
+"""Which cards a selector names."""
+
+import re
+from collections.abc import Sequence
+
+from gpuprofile.errors import DriverError, NoSuchCardError
+from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.profiles.selectors import Selector, is_instance
+
+
+def name_matches(words: str, name: str) -> bool:
+    """Each word must be whole words of the name: `rtx4090` is in `RTX 4090`, and `A10` is not in `A100`."""
+    parts, wanted = (re.findall(r"[^\W_]+", text.lower()) for text in (name, words))
+    runs = {
+        "".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1)
+    }
+    return "".join(wanted) in runs or all(word in runs for word in wanted)
+
+
+def vendor_of(selector: Selector, inventory: Inventory) -> str:
+    """The vendor whose numbers the selector counts in."""
+    return selector.vendor or ("nvidia" if any(map(is_instance, selector.items)) else inventory.main_vendor)
+
+
+def match(selector: Selector, inventory: Inventory, lenient: bool = False) -> list[Card]:
+    """The usable cards, in the order given. A split card stands for its instances.
+
+    `lenient` is for a pool or a reserve, where a card that is absent or lost is simply left out.
+    """
+    vendor = vendor_of(selector, inventory)
+    own = inventory.of(vendor)
+    anywhere = own if selector.vendor else list(inventory.cards)
+    if selector.kind == "cards":
+        found = [
+            card
+            for item in selector.items
+            for card in _find(item, selector, own, anywhere, inventory, lenient)
+        ]
+    elif selector.kind == "name":
+        found = [
+            card for card in anywhere if card.usable and name_matches(selector.items[0], card.name or "")
+        ]
+    else:
+        found = [card for card in own if card.usable and not card.integrated] or [c for c in own if c.usable]
+    if lenient:
+        return list(dict.fromkeys(found))
+    if not found:
+        raise _absent(str(selector), vendor, inventory)
+    if len(set(found)) < len(found):
+        twice = next(card for card in found if found.count(card) > 1)
+        raise NoSuchCardError(f"{selector} lists {twice.label} twice", hint="name each card once")
+    if len({card.vendor for card in found}) > 1:
+        raise NoSuchCardError(
+            f"{selector} spans vendors ({listing(found)}), and a framework drives one vendor's cards at a time",
+            hint=found[0].label,
+        )
+    return found
+
+
+def _find(
+    item: str, selector: Selector, own: list[Card], anywhere: list[Card], inventory: Inventory, lenient: bool
+) -> list[Card]:
+    spelled = str(Selector("cards", (item,), selector.vendor))
+    if item.isdigit():
+        found = [card for card in own if card.index == int(item) and card.instance is None]
+    elif is_instance(item):
+        found = [card for card in own if card.label == f"mig:{item}"]
+    elif ":" in item:
+        found = [card for card in anywhere if card.pci == item and card.instance is None]
+    else:
+        found = [card for card in anywhere if (card.uuid or "").lower().startswith(item.lower())]
+    if len(found) > 1:
+        raise NoSuchCardError(
+            f"{spelled} fits several cards: {listing(found)}", hint="more digits of the UUID"
+        )
+    if found and found[0].split:
+        found = [card for card in inventory.of("nvidia") if card.index == found[0].index and not card.split]
+    if lenient:
+        return [card for card in found if card.usable]
+    if not found:
+        raise _absent(spelled, vendor_of(selector, inventory), inventory)
+    if not found[0].usable:
+        reason = "has fallen off the bus" if found[0].lost else "cannot be opened by you"
+        raise NoSuchCardError(f"{spelled} {reason}", hint="gpuprofile doctor")
+    return found
+
+
+def listing(cards: Sequence[Card]) -> str:
+    """`gpu:0, gpu:1 (Tesla M2050), gpu:2 (Tesla T4)`."""
+    titles = [card.title for card in cards] + [""]
+    return ", ".join(
+        card.label if card.title == following else f"{card.label} ({card.title})"
+        for card, following in zip(cards, titles[1:], strict=True)
+    )
+
+
+def _absent(spelled: str, vendor: str, inventory: Inventory) -> NoSuchCardError | DriverError:
+    if vendor == "nvidia" and inventory.driver.state != "works":
+        return DriverError(f"cannot find {spelled}: {inventory.driver.trouble}", hint="gpuprofile doctor")
+    cards = [card for card in inventory.cards if card.usable]
+    if not cards:
+        return NoSuchCardError(f"there is no {spelled}; this machine has no usable card", hint="cpu")
+    count = "only one card," if len(cards) == 1 else f"{len(cards)} cards:"
+    return NoSuchCardError(
+        f"there is no {spelled}; this machine has {count} {listing(cards)}", hint=cards[0].label
+    )

@@ -1,0 +1,189 @@
+"""The cards that a request may take, and their order of preference."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from gpuprofile.errors import DriverError, FileError, UnavailableError
+from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.hardware.masks import one_instance_only
+from gpuprofile.hardware.processes import lineage
+from gpuprofile.profiles.quantities import MIB, show_size
+from gpuprofile.profiles.selectors import Selector
+from gpuprofile.selection import allocation
+from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.matching import listing, match
+from gpuprofile.selection.resolver import fits, selector_of
+from gpuprofile.selection.sources import Sources
+from gpuprofile.selection.variables import masks_for
+from gpuprofile.startup.claims import default_folder, held_claims
+from gpuprofile.startup.text import printable
+
+if TYPE_CHECKING:
+    from gpuprofile.startup.shapes import Bounds, Choice, Plan, Terms
+
+SAME_FREE_MEMORY = 64 * MIB  # idle cards differ by a few MiB, which must not upset their order
+
+
+def claims_folder(sources: Sources) -> str:
+    if folder := os.environ.get("GPUPROFILE_CLAIMS_DIR", "").strip():
+        return os.path.abspath(folder)
+    try:
+        return sources.settings().get("claims_dir") or default_folder()
+    except FileError:
+        return default_folder()
+
+
+def reserved_cards(sources: Sources, inventory: Inventory) -> list[Card]:
+    spelling = sources.settings().get("reserved")
+    return match(sources.cards_named(spelling), inventory, lenient=True) if spelling else []
+
+
+def answering(inventory: Inventory) -> Inventory:
+    if inventory.driver.state in ("hangs", "crashes"):
+        raise DriverError(inventory.driver.trouble, hint="gpuprofile doctor")
+    return inventory
+
+
+class CardPool:
+    """For an `auto`, or for the `fixed` cards of a selection that names them."""
+
+    def __init__(
+        self,
+        choice: Choice,
+        bounds: Bounds,
+        sources: Sources,
+        machine: Machine,
+        fixed: list[Card] | None = None,
+    ) -> None:
+        self.choice = choice
+        self.bounds = bounds
+        self.sources = sources
+        self.machine = machine
+        self.folder = claims_folder(sources)
+        self.need = selector_of(choice).number
+        self.min_free = int(choice["min_free"]) if "min_free" in choice else None
+        self.parents = self._live_parents()
+        self.why_none = "this machine has no usable card"
+        self.cards = self._candidates() if fixed is None else fixed
+        self._inventory_is_fresh = True
+
+    def _live_parents(self) -> dict[str, str]:
+        """An ancestor's claims count for as long as they are still the ancestor's."""
+        parents = allocation.claimed_keys(self.bounds)
+        held = (
+            [holder for holders in held_claims(self.folder).values() for holder in holders] if parents else []
+        )
+        live = {holder["slot"] for holder in held if holder.get("claim") == self.bounds.get("claim")}
+        return {key: name for key, name in parents.items() if name in live}
+
+    def _candidates(self) -> list[Card]:
+        inventory = answering(self.machine.inventory)
+        if self.parents:
+            return [card for card in inventory.cards if card.key in self.parents and card.usable]
+        inside = allocation.cards_within(self.bounds, self.machine)
+        in_job = bool(self.bounds.get("job"))
+        pooled = "pool" in self.choice and not in_job
+        pool = self.sources.cards_named(self.choice["pool"]) if pooled else Selector("all")
+        cards = inside if inside is not None and not pooled else match(pool, inventory, lenient=True)
+        cards = [card for card in cards if card.vendor == cards[0].vendor]
+        reserved = [] if in_job else reserved_cards(self.sources, inventory)
+        size = max(
+            self.min_free or 0, int(memory) if (memory := self.choice.get("memory", "")).isdigit() else 0
+        )
+        masks = " ".join(f"{name}={mask!r}" for name, mask in allocation.foreign_masks(self.bounds).items())
+        if inventory.driver.state != "works" and not inventory.cards:
+            self.why_none = inventory.driver.trouble
+        elif not cards and (pooled or inside is not None):
+            self.why_none = (
+                f"the pool {pool} has no card here" if pooled else f"{masks or 'this job'} leaves no card"
+            )
+        for reason, kept in (
+            (
+                f"{masks or 'this job'} leaves no card of the pool",
+                [c for c in cards if inside is None or c in inside],
+            ),
+            ("every card is reserved", [card for card in cards if card not in reserved]),
+            (
+                "compute is prohibited on every card",
+                [card for card in cards if card.compute_mode != "prohibited"],
+            ),
+            (f"no card has {show_size(size)} of memory", [card for card in cards if fits(size, card)]),
+        ):
+            if cards and not (cards := [card for card in cards if card in kept]):
+                self.why_none = reason
+        if self.need > 1 and one_instance_only(inventory):
+            self.why_none = "before driver 570, a process can use only one MIG instance"
+            return [card for card in cards if card.instance is None]
+        return cards
+
+    def check(self) -> None:
+        """Raise if the request can never be met."""
+        device = self.choice["device"]
+        if not self.cards:
+            raise UnavailableError(
+                f"{device} has no card to pick: {self.why_none}", hint="cpu, or gpuprofile doctor"
+            )
+        if self.need > len(self.cards):
+            whose = "the claim that this runs under has" if self.parents else "it may take"
+            raise UnavailableError(
+                f"{device} can never be met: {whose} only {listing(self.cards)}",
+                hint=f"auto:{len(self.cards)}",
+            )
+        if 0 < (limit := self._limit()) < self.need:
+            raise UnavailableError(
+                f"{device} is above this machine's limit of {limit} a user (max_gpus_per_user)",
+                hint=f"auto:{limit}",
+            )
+
+    def _limit(self) -> int:
+        exempt = self.parents or self.bounds.get("job")
+        return 0 if exempt else int(self.sources.settings().get("max_gpus_per_user", 0))
+
+    def terms(self) -> Terms:
+        return {
+            "folder": self.folder,
+            "labels": {card.key: card.label for card in self.cards},
+            "models": {card.key: printable(card.title) for card in self.cards},
+            "parents": self.parents,
+            "mark": self.bounds["claim"] if self.parents else "",
+            "need": self.need,
+            "slots": int(self.choice.get("jobs_per_gpu", 1)),
+            "limit": self._limit(),
+        }
+
+    def survey(self, claimants: Mapping[str, list[int]]) -> tuple[list[str], dict[str, str]]:
+        inventory = answering(self.machine.inventory if self._inventory_is_fresh else self.machine.read())
+        self._inventory_is_fresh = False
+        now = {card.key: card for card in inventory.cards if card.key in claimants}
+        busy = {key: "is lost" for key in claimants if key not in now}
+        # What runs on an ancestor's or a scheduler's cards is this job's own business.
+        for key, card in () if self.parents or self.bounds.get("job") else now.items():
+            if reason := why_busy(card, self.min_free, claimants[key], lineage):
+                busy[key] = reason
+        idle = sorted(
+            (card for key, card in now.items() if key not in busy),
+            key=lambda card: (
+                card.integrated,
+                len(claimants[card.key]),
+                -round((card.memory_free or 0) / SAME_FREE_MEMORY),
+                card.index,
+                card.instance or 0,
+            ),
+        )
+        return [card.key for card in idle], busy
+
+    def plan(self, keys: list[str]) -> Plan:
+        inventory = self.machine.inventory
+        cards = [card for card in inventory.cards if card.key in keys]
+        return (
+            masks_for(cards, inventory)
+            if keys
+            else {**masks_for([], inventory), "warning": printable(self.why_none)}
+        )
+
+    def rest(self) -> None:
+        self.machine.close()

@@ -1,0 +1,32 @@
+"""Remembers which cards this boot has, for starts that cannot wait for a slow driver."""
+
+import marshal
+
+from gpuprofile.hardware.cards import Inventory
+from gpuprofile.hardware.machine import inventory_from
+from gpuprofile.startup import boot_id, checksum, read_file
+from gpuprofile.startup.cache import cache_folder, drop_entries, hardware_file, write_private
+
+IDENTITY = ("index", "name", "uuid", "pci", "memory_total", "instance", "split", "lost", "denied")
+
+
+def remember(inventory: Inventory) -> None:
+    """When the cards are not those that cached answers were made from, drop the answers."""
+    folder = cache_folder()
+    if folder is None or inventory.driver.state not in ("works", "missing"):
+        return
+    cards = [{field: getattr(card, field) for field in IDENTITY} for card in inventory.of("nvidia")]
+    others = [card.key for card in inventory.cards if card.vendor != "nvidia"]
+    body = marshal.dumps((boot_id(), inventory.driver._asdict(), cards, others), 2)
+    if read_file(hardware_file(folder), True) != checksum(body) + body:
+        drop_entries(folder)
+        write_private(hardware_file(folder), checksum(body) + body)
+
+
+def recall() -> Inventory | None:
+    folder = cache_folder()
+    data = read_file(hardware_file(folder), True) if folder else None
+    if not isinstance(data, bytes) or not data[4:] or checksum(data[4:]) != data[:4]:
+        return None
+    boot, driver, cards, _ = marshal.loads(data[4:])
+    return inventory_from(driver, cards) if boot == boot_id() and cards else None

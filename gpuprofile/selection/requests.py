@@ -1,0 +1,95 @@
+"""Meets a request, from `run`, `batch` or the Python API: resolves it, waits if need be, and claims."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from gpuprofile.errors import FileError, UnavailableError
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.hardware.masks import visible_cards
+from gpuprofile.selection.pool import CardPool, answering
+from gpuprofile.selection.resolver import Resolver, selector_of
+from gpuprofile.selection.sources import Sources, files_here
+from gpuprofile.startup import decide
+from gpuprofile.startup.claims import Claim, ClaimsError
+from gpuprofile.startup.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+
+if TYPE_CHECKING:
+    from gpuprofile.startup.shapes import Answer, Bounds, Changes, Outcome, Plan, Question
+
+
+def changed(environ: Mapping[str, str], changes: Changes) -> dict[str, str]:
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+
+
+class Request:
+    """Raises GpuProfileError if the spelling cannot be met here. Nothing is claimed until `grant`."""
+
+    def __init__(self, spelling: str, environ: Mapping[str, str], machine: Machine) -> None:
+        self.spelling = spelling
+        self.environ = environ
+        self.machine = machine
+        self.sources = Sources(files_here(environ))
+        self.source = self.sources.spelled("run", spelling)
+        self.bounds: Bounds = {}
+        self.plan: Plan = {}
+        self._resolver = Resolver(self.sources, machine)
+        self.unclaimed = decide(environ, self._resolve, spelling)
+        self.choice = self.plan["choice"]
+        self.selector = selector_of(self.choice)
+        self.name = self.choice.get("profile") or str(self.selector)
+
+    def _resolve(self, question: Question) -> Answer:
+        if question[0] != "request":
+            return self._resolver.ask(question)
+        self.bounds = question[2]
+        self.plan = self._resolver.plan(self.source, self.bounds)
+        return {"plans": [self.plan]}
+
+    def outcome(self, plan: Plan) -> Outcome:
+        def ask(question: Question) -> Answer:
+            return {"plans": [plan]} if question[0] == "request" else self._resolver.ask(question)
+
+        return decide(self.environ, ask, self.spelling)
+
+    def cards(self, outcome: Outcome) -> list[Card]:
+        """Those that a program sees under the outcome."""
+        environ = changed(self.environ, outcome["changes"])
+        return visible_cards(answering(self.machine.inventory), environ, self.machine.fastest_first)
+
+    def pool(self) -> CardPool:
+        """The cards to pick from: those of a fixed selection, or those open to `auto`."""
+        fixed = self.cards(self.unclaimed) if self.selector.names_cards else None
+        return CardPool(self.choice, self.bounds, self.sources, self.machine, fixed)
+
+    def with_cards(self, pool: CardPool, claim: Claim) -> Outcome:
+        return self.outcome(picked_plan(pool, claim.keys, claim, self.plan))
+
+    def timeout(self, given: float | None) -> float | None:
+        return float(self.choice["timeout"]) if given is None and "timeout" in self.choice else given
+
+    def grant(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim | None]:
+        if self.selector.kind == "auto":
+            pool = self.pool()
+            pool.check()
+            try:
+                claim = wait_for_cards(Picker(pool, program), self.timeout(timeout), way_out)
+            except ClaimsError as error:
+                raise UnavailableError(str(error)) from None
+            return self.with_cards(pool, claim), claim
+        if not self.selector.names_cards or self.bounds.get("job"):
+            return self.unclaimed, None
+        pool = self.pool()
+        if not pool.cards:
+            self.unclaimed["notes"].append(
+                f"{self.selector} is not checked: {self.machine.inventory.driver.trouble}"
+            )
+            return self.unclaimed, None
+        try:
+            claim = claim_if_free(pool.terms(), program)
+        except FileError as error:  # a broken system store must not stop a job that names its cards
+            self.unclaimed["notes"].append(f"no card is claimed: {error}")
+            return self.unclaimed, None
+        return self.outcome({**self.plan, "claim": claim.fields()}), claim

@@ -1,0 +1,54 @@
+"""What hooks ask of the installed gpuprofile, through a helper process."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from gpuprofile.errors import GpuProfileError
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.hardware.masks import visible_cards
+from gpuprofile.selection.pool import CardPool
+from gpuprofile.selection.resolver import Resolver
+from gpuprofile.selection.sources import File, Sources, files_here
+from gpuprofile.startup.text import printable
+
+if TYPE_CHECKING:
+    from gpuprofile.startup.shapes import Answer, Bounds, Changes, Choice, Question
+
+_pool: CardPool | None = None
+
+
+def resolve(question: Question, files: list[File], patience: float) -> Answer:
+    """The files come with the question, so that the answer is of exactly the bytes that it is cached under."""
+    with Machine(patience) as machine:
+        return Resolver(Sources(files), machine, hurried=True).ask(question)
+
+
+def settle(choice: Choice, extras: Changes, files: list[File]) -> Answer:
+    """A choice that was put off, or else the sources below it."""
+    choice = {key: value for key, value in choice.items() if key != "pending"}
+    with Machine() as machine:
+        resolver = Resolver(Sources(files), machine)
+        try:
+            return {"plans": [{"choice": choice, "extras": extras, **resolver.masks(choice, {})}]}
+        except GpuProfileError as error:
+            below = resolver.ask(("choose", os.environ.get("GPUPROFILE", "").strip(), {}))["plans"]
+            return {"plans": below or [{"choice": choice, "problem": printable(f"skipping {error}")}]}
+
+
+def pool(choice: Choice, bounds: Bounds, method: str, arguments: tuple[object, ...]) -> object:
+    """One helper serves one pool."""
+    global _pool
+    if _pool is None:
+        _pool = CardPool(choice, bounds, Sources(files_here(os.environ)), Machine())
+        if _pool.cards:
+            _pool.check()
+    return getattr(_pool, method)(*arguments)
+
+
+def visible_memory() -> list[int]:
+    """The total memory of each card that the caller can see."""
+    with Machine() as machine:
+        cards = visible_cards(machine.inventory, os.environ, machine.fastest_first)
+    return [card.memory_total - (card.memory_reserved or 0) for card in cards if card.memory_total]

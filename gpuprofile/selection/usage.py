@@ -1,0 +1,80 @@
+"""Who is using each card, and who is waiting: what `devices` shows."""
+
+import time
+from typing import NamedTuple
+
+from gpuprofile.errors import GpuProfileError
+from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.processes import look_up
+from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.pool import claims_folder, reserved_cards
+from gpuprofile.selection.sources import Sources
+from gpuprofile.startup.claims import held_claims, number
+from gpuprofile.startup.tickets import waiters
+
+
+class User(NamedTuple):
+    """A process on a card, a claim on it, or a waiter."""
+
+    pid: int | None
+    user: str | None
+    command: str | None
+    age_seconds: int | None
+    memory: int | None = None
+
+
+class Usage(NamedTuple):
+    card: Card
+    why_not_free: str | None
+    processes: list[User] | None
+    claims: list[User]
+    idle: bool  # claimed, but showing no work
+
+
+def _age(since: float | None) -> int | None:
+    return max(int(time.time() - since), 0) if since else None
+
+
+def _signed(fields: dict[str, str]) -> User:
+    return User(
+        number(fields, "pid") or None,
+        fields.get("user"),
+        fields.get("program"),
+        _age(number(fields, "since")),
+    )
+
+
+def _process(pid: int, memory: int | None) -> User:
+    owner = look_up(pid)
+    return User(pid, owner.user, owner.command, _age(owner.started), memory)
+
+
+def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
+    held = held_claims(claims_folder(sources))
+    try:
+        reserved = reserved_cards(sources, inventory)
+    except GpuProfileError:
+        reserved = []  # status reports a broken system store
+    usage = []
+    for card in inventory.cards:
+        scopes = [scope for scope in sorted(held) if scope.partition(".")[0] == card.key]
+        claims = [_signed(holder) for scope in scopes for holder in held[scope]]
+        work = why_busy(card)
+        computing = [
+            _process(p.pid, p.memory) for p in card.processes or () if not p.graphics and not card.split
+        ]
+        usage.append(
+            Usage(
+                card,
+                "is claimed" if claims else work or ("is reserved" if card in reserved else None),
+                None if card.processes is None else computing,
+                claims,
+                idle=bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None),
+            )
+        )
+    return usage
+
+
+def read_queue(sources: Sources) -> list[tuple[User, int]]:
+    """Each waiter in order, with the number of cards that it wants."""
+    return [(_signed(ticket), number(ticket, "need")) for ticket in waiters(claims_folder(sources))]

@@ -1,0 +1,88 @@
+"""Writes the cache of answers: private, atomic and bounded. The warm path has the reader."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+
+from . import USER, checksum, folders, host_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shapes import Answer
+
+MAX_ENTRIES = 256
+ENTRY_NAME_LENGTH = 8
+
+
+def cache_places() -> list[str]:
+    """The usual place, then the spare ones."""
+    temporary = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
+    spares = filter(None, [os.environ.get("XDG_RUNTIME_DIR"), temporary])
+    return [folders(os.environ)[2], *(os.path.join(spare, f"gpuprofile-cache-{USER}") for spare in spares)]
+
+
+def cache_folder() -> str | None:
+    """The first place that is this user's alone and can be written, made if need be."""
+    places = cache_places()
+    for folder in filter(os.path.isabs, places):
+        try:
+            # Under sudo, HOME may still be the user's, where root must leave nothing behind.
+            above = folder
+            while not os.path.lexists(above):
+                above = os.path.dirname(above)
+            if folder == places[0] and os.stat(above).st_uid != USER:
+                continue
+            os.makedirs(folder, 0o700, exist_ok=True)
+            status = os.stat(folder)
+            shared = sys.platform != "win32" and status.st_mode & 0o002
+            if os.lstat(folder).st_uid == status.st_uid == USER and not shared and os.access(folder, os.W_OK):
+                return folder
+        except OSError:
+            continue
+    return None
+
+
+def hardware_file(folder: str) -> str:
+    """Where the resolver remembers this host's cards."""
+    return os.path.join(folder, "hardware-" + checksum(os.fsencode(host_name())).hex())
+
+
+def write_private(path: str, data: bytes) -> bool:
+    """Replace a file that nothing depends on: a failure only costs time at the next start."""
+    temporary = f"{path}.{os.urandom(4).hex()}"
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        with open(os.open(temporary, flags, 0o600), "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except OSError:
+        remove(temporary)
+        return False
+    return True
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        pass
+
+
+def write_entry(path: str, key: bytes, answer: Answer) -> None:
+    body = marshal.dumps(dict(answer), 2)
+    write_private(path, key + checksum(body) + body)
+    drop_entries(os.path.dirname(path), keep=MAX_ENTRIES)
+
+
+def drop_entries(folder: str, keep: int = 0) -> None:
+    """Remove all but the newest entries, with what killed writers have left."""
+    try:
+        names = [name for name in os.listdir(folder) if len(name.partition(".")[0]) == ENTRY_NAME_LENGTH]
+        paths = [os.path.join(folder, name) for name in names]
+        if len(paths) > keep:
+            for path in sorted(paths, key=os.path.getmtime, reverse=True)[keep * 3 // 4 :]:
+                remove(path)
+    except OSError:
+        pass  # another process is at the same job

@@ -1,0 +1,229 @@
+"""Claims: locked files in a folder that all users share. The kernel frees a lock however its job ends.
+
+A claim is named `CARD.SLOT`. A share of an ancestor's claim adds a slot: `CARD.0.1`. Where that name
+is taken by something unfit, such as a symlink, `~1`, `~2`... follow it. The text is never trusted.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import time
+
+from . import USER, read_record, write_record
+from .system import OPEN_FLAGS, raised, try_lock, unlock, user_name
+from .text import duration, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shapes import Record, Terms
+
+FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
+SPARE_NAMES = 100
+MAX_TEXT = 1 << 16
+
+
+class ClaimsError(Exception):
+    """The claims folder cannot be used, or no card came free in time."""
+
+
+def default_folder() -> str:
+    if sys.platform == "win32":
+        return os.path.join(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "gpuprofile-claims")
+    return "/tmp/gpuprofile-claims"
+
+
+def prepare(folder: str) -> None:
+    """Make the folder if need be, open to all like /tmp."""
+    try:
+        if not os.path.lexists(folder):
+            os.makedirs(folder, exist_ok=True)
+            if os.lstat(folder).st_uid == USER:
+                os.chmod(folder, 0o1777)
+        if os.path.islink(folder) and os.lstat(folder).st_uid not in (USER, 0):
+            reason = "it is another user's symlink"
+        elif not os.path.isdir(folder):
+            reason = "it is not a folder"
+        elif _becomes_writable(folder):
+            return
+        else:
+            reason = "you may not write to it"
+    except OSError as error:
+        reason = str(error.strerror)
+    raise ClaimsError(
+        f"cannot use the claims folder {printable(folder)}: {reason}"
+        " (try: have its owner run chmod 1777 on a real folder there, or set GPUPROFILE_CLAIMS_DIR)"
+    )
+
+
+def _becomes_writable(folder: str) -> bool:
+    for _ in range(20):  # its maker may be between mkdir and chmod
+        if os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def open_shared(path: str, flags: int = os.O_RDONLY) -> int | None:
+    """A descriptor for a plain file, reached through no link. None for anything else."""
+    try:
+        descriptor = os.open(path, flags | OPEN_FLAGS)
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+        return descriptor
+    os.close(descriptor)
+    return None
+
+
+def create_shared(path: str, mode: int) -> int:
+    # Only with O_EXCL: fs.protected_regular refuses O_CREAT on another user's file.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_FLAGS, mode)
+    if sys.platform != "win32":
+        os.fchmod(descriptor, mode)
+    return descriptor
+
+
+def is_locked(descriptor: int) -> bool:
+    if not try_lock(descriptor, shared=True):
+        return True
+    unlock(descriptor)
+    return False
+
+
+def read_text(descriptor: int) -> Record:
+    return read_record(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
+
+
+def write_text(descriptor: int, fields: Record) -> None:
+    data = f"{write_record(fields)}\n".encode()
+    try:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        os.write(descriptor, data)
+        os.ftruncate(descriptor, len(data))
+    except OSError:
+        pass  # on a full disk the lock still holds
+
+
+def number(fields: Record, key: str) -> int:
+    """A field that should be a whole number, else 0."""
+    text = fields.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
+
+
+def signature(program: str) -> Record:
+    """Who is claiming or waiting."""
+    return {
+        "user": user_name(),
+        "pid": str(os.getpid()),
+        "program": program[:200],
+        "since": str(int(time.time())),
+    }
+
+
+def describe(fields: Record) -> str:
+    """`ada (pid 4107, python train.py, 12m)`."""
+    details = [f"pid {number(fields, 'pid')}"] if number(fields, "pid") else []
+    details += [fields["program"][:40]] if fields.get("program") else []
+    details += [duration(time.time() - number(fields, "since"))] if number(fields, "since") else []
+    user = fields.get("user", "")[:32] or "someone"
+    return printable(f"{user} ({', '.join(details)})" if details else user)
+
+
+def held_claims(folder: str) -> dict[str, list[Record]]:
+    """The claims in force, under the card or ancestor's claim that they are slots of."""
+    held: dict[str, list[Record]] = {}
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return held
+    for name in names:
+        slot = name.partition("~")[0]
+        scope, _, index = slot.rpartition(".")
+        descriptor = open_shared(os.path.join(folder, name)) if scope and index.isdigit() else None
+        if descriptor is not None:
+            try:
+                if is_locked(descriptor):
+                    held.setdefault(scope, []).append({**read_text(descriptor), "slot": slot})
+            finally:
+                os.close(descriptor)
+    return held
+
+
+class Claim:
+    """The slots that one job holds."""
+
+    def __init__(self, terms: Terms, program: str) -> None:
+        self.folder = terms["folder"]
+        # Shares carry their ancestor's mark, which tells its claim from a later one on the same slot.
+        mark = terms["mark"] or os.urandom(4).hex()
+        self.text = {**signature(program), "slots": str(terms["slots"]), "claim": mark}
+        self.keys: list[str] = []
+        self.names: list[str] = []
+        self.descriptors: list[int] = []
+
+    def take(self, key: str, name: str) -> bool:
+        """Try to lock the slot `name` of the card `key`."""
+        descriptor = self._open_slot(name)
+        if descriptor is None:
+            return False
+        write_text(descriptor, self.text)
+        self.keys.append(key)
+        self.names.append(name)
+        self.descriptors.append(raised(descriptor, FIRST_DESCRIPTOR))
+        return True
+
+    def _open_slot(self, name: str) -> int | None:
+        for spare in range(SPARE_NAMES):
+            path = os.path.join(self.folder, f"{name}~{spare}" if spare else name)
+            try:
+                descriptor: int | None = create_shared(path, 0o666)
+            except (FileExistsError, PermissionError):
+                descriptor = open_shared(path, os.O_RDWR)
+            if descriptor is None:
+                continue
+            try:
+                # A file that others cannot open would be a claim that they cannot see.
+                if os.fstat(descriptor).st_mode & 0o066 != 0o066:
+                    os.close(descriptor)
+                    continue
+                if _lock_past_onlookers(descriptor) and os.path.samestat(
+                    os.fstat(descriptor), os.lstat(path)
+                ):
+                    return descriptor
+            except FileNotFoundError:
+                pass
+            os.close(descriptor)
+            break
+        return None
+
+    def fields(self) -> Record:
+        """What the state record keeps, so that descendants can share these cards out."""
+        return {"claims": ",".join(self.names), "claim": self.text["claim"]} if self.names else {}
+
+    def name_holder(self, pid: int) -> None:
+        for descriptor in self.descriptors:
+            write_text(descriptor, {**self.text, "pid": str(pid)})
+
+    def keep_across_exec(self) -> None:
+        for descriptor in self.descriptors:
+            os.set_inheritable(descriptor, True)
+
+    def close(self) -> None:
+        # Close, never unlock or unlink: a child may share the lock, and a rival may have the file open.
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+        self.keys, self.names = [], []
+
+
+def _lock_past_onlookers(descriptor: int) -> bool:
+    """Looking at a claim locks it for an instant, which must not pass for a rival's claim."""
+    for _ in range(20):
+        if try_lock(descriptor):
+            return True
+        if sys.platform != "win32" and is_locked(descriptor):
+            return False
+        time.sleep(0.001)
+    return False

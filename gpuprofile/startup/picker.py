@@ -1,0 +1,269 @@
+"""Takes free cards, in turn with everyone else who waits. There is no daemon and no common lock.
+
+A picker locks what it wants, looks again, and backs off if that broke a rule. Of two that race, at
+least one sees the other; if both back off, their tickets settle the order.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import say
+from .claims import Claim, ClaimsError, describe, held_claims, number, prepare
+from .system import user_name
+from .text import duration, printable
+from .tickets import Ticket, Watch, scopes_of, ticket_names, waiters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Dict, List
+
+    from .shapes import Plan, Pool, Record, Terms
+
+    Held = Dict[str, List[Record]]
+
+SURVEY_EVERY = 0.4  # at the front of the queue
+PASS_AFTER = 3.0  # how long a waiter may leave unclaimed the cards that it asks for
+
+
+def has_room(holders: list[Record], slots: int) -> bool:
+    """Whether one more job fits. The strictest `jobs_per_gpu` among the card's holders counts."""
+    return len(holders) < min([slots] + [number(holder, "slots") or 1 for holder in holders])
+
+
+def cards_of(user: str, held: Held) -> set[str]:
+    return {
+        scope
+        for scope, holders in held.items()
+        if "." not in scope and any(h.get("user") == user for h in holders)
+    }
+
+
+def best(free: list[str], need: int, models: dict[str, str]) -> list[str]:
+    """The first `need` cards that are of one model, else simply the first."""
+    for key in free:
+        alike = [other for other in free if models[other] == models[key]]
+        if len(alike) >= need:
+            return alike[:need]
+    return free[:need]
+
+
+class Picker:
+    """One job's wait for cards. Call `poll` every `interval` seconds until it gives a claim."""
+
+    def __init__(self, pool: Pool, program: str) -> None:
+        self.pool = pool
+        self.terms: Terms = pool.terms()
+        self.program = program
+        self.interval = 0.1
+        self.place = 0
+        self.status = ""
+        self.only: set[str] | None = None  # narrows the cards, for a sweep that may share those it has
+        self._user = user_name()
+        self._scopes = {key: self.terms["parents"].get(key, key) for key in self.terms["labels"]}
+        self._limit = 0 if self.terms["parents"] else self.terms["limit"]
+        self._ticket: Ticket | None = None
+        self._ahead: Watch | None = None
+        self._next_look = 0.0
+        self._folder_changed = 0
+        self._served_since: dict[str, float] = {}
+        prepare(self.terms["folder"])
+
+    def poll(self, now: bool = False) -> Claim | None:
+        """The claim, once it is this job's turn. `now` says that a card is known to have come free."""
+        try:
+            if self._ticket:
+                self._ticket.touch()
+            if not now and not self._worth_a_look():
+                return None
+            claim = self._look()
+            if claim:
+                self.close()
+            elif not self._ticket:
+                self._ticket = Ticket(self.terms, list(self._scopes.values()), self.program)
+            return claim
+        except OSError as error:
+            folder = printable(self.terms["folder"])
+            raise ClaimsError(
+                f"cannot use {folder}: {error.strerror} (try: set GPUPROFILE_CLAIMS_DIR)"
+            ) from None
+
+    def _worth_a_look(self) -> bool:
+        """Far back in the queue, a waiter only follows the one ahead that wants the same cards."""
+        if self._ahead and self._ticket:
+            if not self._ahead.is_waiting():
+                return True
+            changed = os.stat(self.terms["folder"]).st_mtime_ns
+            if changed != self._folder_changed:
+                self._folder_changed = changed
+                self._pace(sum(name < self._ticket.name for name in ticket_names(self.terms["folder"])))
+        return time.monotonic() >= self._next_look
+
+    def _pace(self, ahead: int) -> None:
+        self.interval = 0.1 if ahead < 4 else 0.25 if ahead < 8 else 0.8
+
+    def _look(self) -> Claim | None:
+        folder = self.terms["folder"]
+        # Tickets before claims: a waiter claims first and drops its ticket second, so it is never missed.
+        ahead = waiters(folder, self._ticket.name if self._ticket else None)
+        held = held_claims(folder)
+        claimants = {
+            key: [number(h, "pid") for h in held.get(scope, [])] for key, scope in self._scopes.items()
+        }
+        idle, busy = self.pool.survey(claimants)
+        free = [key for key in idle if has_room(held.get(self._scopes[key], []), self.terms["slots"])]
+        free, rivals, promised = self._leave_to(ahead, free, held)
+        free = [key for key in free if self.only is None or key in self.only]
+
+        mine = cards_of(self._user, held)
+        allowance = self._limit - len(mine) - promised if self._limit else len(free)
+        fresh = [key for key in free if key not in mine][: max(allowance, 0)]
+        allowed = free if allowance >= self.terms["need"] else [k for k in free if k in mine or k in fresh]
+        claim = self._take(allowed, held)
+        if claim is None:
+            self._settle_in(rivals)
+            at_limit = self._limit and allowance < self.terms["need"]
+            self.status = self._explain(held, busy, len(mine) if at_limit else None)
+        return claim
+
+    def _leave_to(
+        self, ahead: list[Record], free: list[str], held: Held
+    ) -> tuple[list[str], list[Record], int]:
+        """What those ahead leave over, who they are, and how many cards this user's own will take."""
+        rivals = []
+        promised: dict[str, int] = {}
+        served_since = {}
+        for ticket in ahead:
+            need, scopes, user = number(ticket, "need"), scopes_of(ticket), ticket.get("user", "")
+            if self._limit and len(cards_of(user, held)) + promised.get(user, 0) + need > self._limit:
+                continue  # it waits for its own user's jobs, not for a card
+            usable = [key for key in free if self._scopes[key] in scopes]
+            if len(usable) >= need:
+                # A real waiter takes its cards at once. One that leaves them is forged or stuck.
+                since = served_since[ticket["name"]] = self._served_since.get(
+                    ticket["name"], time.monotonic()
+                )
+                if time.monotonic() - since > PASS_AFTER:
+                    continue
+                usable = best(usable, need, self.terms["models"])
+            if not scopes.isdisjoint(self._scopes.values()):
+                rivals.append(ticket)
+            promised[user] = promised.get(user, 0) + need
+            free = [key for key in free if key not in usable]
+        self._served_since = served_since
+        return free, rivals, promised.get(self._user, 0)
+
+    def _take(self, free: list[str], held: Held) -> Claim | None:
+        """All the cards or none."""
+        need, slots = self.terms["need"], self.terms["slots"]
+        if len(free) < need:
+            return None
+        claim = Claim(self.terms, self.program)
+        chosen = best(free, need, self.terms["models"])
+        for key in chosen + [key for key in free if key not in chosen]:
+            if len(claim.keys) < need:
+                take_slot(claim, key, self._scopes[key], slots, held)
+        if len(claim.keys) == need and self._within_rules(claim):
+            return claim
+        claim.close()
+        return None
+
+    def _within_rules(self, claim: Claim) -> bool:
+        held = held_claims(self.terms["folder"])
+        for key, name in zip(claim.keys, claim.names):
+            others = list(held.get(self._scopes[key], []))
+            own = [holder for holder in others if holder["slot"] == name]
+            if len(own) != 1:  # the slot is locked under two names, or its file has been removed
+                return False
+            others.remove(own[0])
+            if not has_room(others, self.terms["slots"]):
+                return False
+        return not self._limit or len(cards_of(self._user, held)) <= self._limit
+
+    def _settle_in(self, rivals: list[Record]) -> None:
+        self._stop_following()
+        self.place = len(rivals) + 1
+        self._pace(len(rivals))
+        self._next_look = time.monotonic() + SURVEY_EVERY
+        # Under a limit, the one ahead may stop being a rival without leaving, unless it is this user's.
+        leaders = [
+            ticket
+            for ticket in rivals
+            if scopes_of(ticket).issuperset(self._scopes.values())
+            and (not self._limit or ticket.get("user") == self._user)
+        ]
+        if leaders and not self._served_since:
+            self._ahead = Watch(self.terms["folder"], leaders[-1]["name"])
+            self._next_look += 4 * len(leaders) ** 2
+            self.pool.rest()
+
+    def _explain(self, held: Held, busy: dict[str, str], at_limit: int | None) -> str:
+        need = self.terms["need"]
+        head = f"waiting for {'a free card' if need == 1 else f'{need} free cards'}, place {self.place} in the queue"
+        if at_limit is not None:
+            head += f"; you hold {at_limit} and the limit is {self._limit} a user (max_gpus_per_user)"
+        states = []
+        for key, label in self.terms["labels"].items():
+            holders = ", ".join(describe(holder) for holder in held.get(self._scopes[key], []))
+            states.append(f"{label} {'held by ' + holders if holders else busy.get(key, 'is free')}")
+        return f"{head}: {'; '.join(states)}"
+
+    def _stop_following(self) -> None:
+        if self._ahead:
+            self._ahead.close()
+            self._ahead = None
+
+    def close(self) -> None:
+        """Leave the queue."""
+        self._stop_following()
+        self._next_look = 0.0
+        if self._ticket:
+            self._ticket.close()
+            self._ticket = None
+
+
+def take_slot(claim: Claim, key: str, scope: str, slots: int, held: Held) -> bool:
+    taken = {holder["slot"] for holder in held.get(scope, [])}
+    return any(f"{scope}.{slot}" not in taken and claim.take(key, f"{scope}.{slot}") for slot in range(slots))
+
+
+def claim_if_free(terms: Terms, program: str) -> Claim:
+    """Claim those of a fixed selection's cards that no one holds, without waiting."""
+    claim = Claim(terms, program)
+    try:
+        prepare(terms["folder"])
+        held = held_claims(terms["folder"])
+        for key in terms["labels"]:
+            scope = terms["parents"].get(key, key)
+            if has_room(held.get(scope, []), terms["slots"]):
+                take_slot(claim, key, scope, terms["slots"], held)
+    except (ClaimsError, OSError):
+        pass  # claims are advice, and the user has named the cards
+    return claim
+
+
+def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim:
+    began = time.monotonic()
+    said = 0
+    try:
+        while True:
+            claim = picker.poll()
+            if claim:
+                return claim
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
+                raise ClaimsError(f"gave up after {duration(waited)} {picker.status} (try: a longer timeout)")
+            if picker.place != said:
+                say(f"now at place {picker.place} in the queue" if said else f"{picker.status}. {way_out}")
+                said = picker.place
+            time.sleep(picker.interval)
+    finally:
+        picker.close()
+
+
+def picked_plan(pool: Pool, keys: list[str], claim: Claim, plan: Plan) -> Plan:
+    """The plan of an `auto`, completed with the cards that it took."""
+    masks = pool.plan(keys)
+    choice = {key: value for key, value in plan["choice"].items() if key != "pending"}
+    return {**plan, **masks, "choice": choice, "claim": claim.fields()}

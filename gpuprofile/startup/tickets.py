@@ -1,0 +1,96 @@
+"""The queue: each waiter holds a locked ticket in the claims folder, and touches it while it waits.
+
+A killed waiter's ticket is unlocked and a stopped one's goes stale, so neither holds anyone up.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from .cache import remove
+from .claims import create_shared, is_locked, number, open_shared, read_text, signature, write_text
+from .system import try_lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shapes import Record, Terms
+
+PREFIX = "ticket-"
+STALE_AFTER = 3.0
+
+
+def ticket_names(folder: str) -> list[str]:
+    """In order of arrival."""
+    return sorted(name for name in os.listdir(folder) if name.startswith(PREFIX))
+
+
+def _is_live(descriptor: int) -> bool:
+    return abs(time.time() - os.fstat(descriptor).st_mtime) < STALE_AFTER and is_locked(descriptor)
+
+
+def read_ticket(folder: str, name: str) -> Record | None:
+    """A ticket whose owner is still waiting and whose text makes sense."""
+    path = os.path.join(folder, name)
+    descriptor = open_shared(path)
+    if descriptor is None:
+        return None
+    try:
+        if _is_live(descriptor):
+            fields = read_text(descriptor)
+            if 0 < number(fields, "need") <= len(scopes_of(fields)):
+                return {**fields, "name": name}
+        elif time.time() - os.fstat(descriptor).st_mtime > 60 and not is_locked(descriptor):
+            remove(path)  # a killed waiter's; the sticky bit leaves other users' to them
+        return None
+    finally:
+        os.close(descriptor)
+
+
+def scopes_of(ticket: Record) -> set[str]:
+    """The cards, or the ancestor's claims, that a waiter could use."""
+    return set(filter(None, ticket.get("scopes", "").split(",")))
+
+
+def waiters(folder: str, before: str | None = None) -> list[Record]:
+    """The live tickets in order, or those ahead of the ticket `before`."""
+    try:
+        names = [name for name in ticket_names(folder) if before is None or name < before]
+    except OSError:
+        return []
+    return [ticket for ticket in (read_ticket(folder, name) for name in names) if ticket]
+
+
+class Ticket:
+    """This process's place in the queue."""
+
+    def __init__(self, terms: Terms, scopes: list[str], program: str) -> None:
+        self.name = f"{PREFIX}{time.time_ns():020}-{os.urandom(4).hex()}"
+        self._path = os.path.join(terms["folder"], self.name)
+        self._descriptor = create_shared(self._path, 0o644)
+        while not try_lock(self._descriptor):  # an onlooker has it for an instant
+            time.sleep(0.001)
+        wants = {"need": str(terms["need"]), "scopes": ",".join(scopes)}
+        write_text(self._descriptor, {**signature(program), **wants})
+
+    def touch(self) -> None:
+        os.utime(self._path if sys.platform == "win32" else self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        remove(self._path)
+
+
+class Watch:
+    """Follows another's ticket at the cost of two system calls a look."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._descriptor = open_shared(os.path.join(folder, name))
+
+    def is_waiting(self) -> bool:
+        return self._descriptor is not None and _is_live(self._descriptor)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)

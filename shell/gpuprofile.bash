@@ -1,0 +1,112 @@
+# The gpuprofile hook for bash 3.2 and later. It notices a change with builtins alone, then asks
+# gpuprofile for the code to evaluate. `gpuprofile init` defines the two variables named here.
+# shellcheck shell=bash disable=SC2154 # _gpuprofile_fast and _gpuprofile_program
+
+# Sets _gpuprofile_now to all that the answer depends on. Contents count, not times.
+_gpuprofile_look() {
+    local name file folder chunk chunks IFS=
+    if [[ ${PWD-} != "${_gpuprofile_folder-.}" ]]; then
+        # By .. and not by $PWD: a project is above where a symlink leads.
+        _gpuprofile_folder=${PWD-} folder=. _gpuprofile_projects=(./.gpuprofile.toml)
+        while [[ -d $folder/.. && ! $folder -ef $folder/.. ]]; do
+            folder=$folder/..
+            _gpuprofile_projects+=("$folder/.gpuprofile.toml")
+        done
+    fi
+    _gpuprofile_now=
+    for name in "${_gpuprofile_names[@]}"; do
+        _gpuprofile_now+="${!name+=}${!name-};"
+    done
+    for file in "${_gpuprofile_files[@]}" "${_gpuprofile_projects[@]}"; do
+        [[ -e $file ]] || continue
+        _gpuprofile_now+="<${file##*./}>"
+        [[ -f $file && -r $file ]] || continue
+        chunks=0
+        # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
+        while builtin read -r -d '' -n 65536 chunk; do
+            _gpuprofile_now+=$chunk
+            chunks=$((chunks + 1 + ${#chunk} / 32))
+            [[ $chunks -lt 32768 ]] || break
+        done <"$file"
+        _gpuprofile_now+=$chunk
+    done 2>/dev/null
+}
+
+# Takes back what we set, for when gpuprofile has been uninstalled under this shell.
+_gpuprofile_withdraw() {
+    local pair name
+    for pair in ${_gpuprofile_undo[@]+"${_gpuprofile_undo[@]}"}; do
+        name=${pair%%=*}
+        [[ ${!name-} != "${pair#*=}" ]] || builtin unset "$name"
+    done
+    _gpuprofile_undo=()
+    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
+}
+
+_gpuprofile_ask() {
+    local code=
+    if [[ ! -x ${_gpuprofile_program[0]} ]]; then
+        _gpuprofile_withdraw
+    elif [[ -d ${_gpuprofile_fast[5]}/gpuprofile ]]; then
+        code=$(builtin exec "${_gpuprofile_fast[@]}" "$1") || code=
+    else
+        code=$(builtin exec "${_gpuprofile_program[0]}" _sync bash "$1") || code=
+    fi
+    builtin eval "$code"
+    _gpuprofile_look
+    _gpuprofile_seen=$_gpuprofile_now
+}
+
+_gpuprofile_hook() {
+    local last=$?
+    _gpuprofile_look
+    if [[ $_gpuprofile_now != "$_gpuprofile_seen" ]] ||
+        [[ -n ${GPUPROFILE_ACTIVE-} && ! -x ${_gpuprofile_program[0]} ]]; then
+        _gpuprofile_ask prompt
+    fi
+    return "$last"
+}
+
+# bash has no hook for a change of folder, so `cd project && ./train` needs these wrappers.
+_gpuprofile_wrap() {
+    local earlier
+    if builtin declare -F "$1" >/dev/null; then
+        earlier=$(builtin declare -f "$1")
+        [[ $earlier != *_gpuprofile_hook* ]] || return 0
+        builtin eval "_gpuprofile_earlier_$earlier"
+        builtin eval "function $1 { _gpuprofile_earlier_$1 \"\$@\" && _gpuprofile_hook; }"
+    else
+        builtin eval "function $1 { builtin $1 \"\$@\" && _gpuprofile_hook; }"
+    fi
+}
+if [[ $- != *a* ]]; then # under allexport the wrappers would reach scripts that lack the hook
+    _gpuprofile_wrap cd
+    _gpuprofile_wrap pushd
+    _gpuprofile_wrap popd
+fi
+
+_gpuprofile_complete() {
+    local line=${COMP_LINE:0:COMP_POINT} word reply
+    local -a words
+    builtin read -r -a words <<<"${line}x"
+    word=${words[${#words[@]} - 1]%x}
+    COMPREPLY=()
+    # bash breaks words at a colon, so gpu:0 is completed from after it.
+    while builtin read -r reply; do
+        [[ -z $reply ]] || COMPREPLY+=("${reply#"${word%"${word##*:}"}"}")
+    done < <(COMP_WORDS=$line COMP_CWORD=$((${#words[@]} - 1)) _GPUPROFILE_COMPLETE=complete_bash \
+        "${_gpuprofile_program[0]}" 2>/dev/null)
+}
+builtin complete -o default -F _gpuprofile_complete gpuprofile 2>/dev/null || true
+
+if [[ ${PROMPT_COMMAND[*]-} != *_gpuprofile_hook* ]]; then
+    # shellcheck disable=SC2178,SC2128 # as an array, its first element is meant
+    PROMPT_COMMAND="_gpuprofile_hook${PROMPT_COMMAND:+; $PROMPT_COMMAND}"
+fi
+
+# set, use and shell send this signal, so that the rest of their command line sees the change.
+[[ -n $(builtin trap -p URG) ]] || builtin trap '_gpuprofile_hook || true' URG
+
+export GPUPROFILE_SHELL=bash:$$
+_gpuprofile_names=(GPUPROFILE) _gpuprofile_files=('')
+_gpuprofile_ask start

@@ -1,0 +1,81 @@
+# The gpuprofile hook for zsh. It notices a change with builtins alone, then asks gpuprofile for the
+# code to evaluate. `gpuprofile init` defines _gpuprofile_fast and _gpuprofile_program.
+
+zmodload -F zsh/system b:sysread
+
+# Sets _gpuprofile_now to all that the answer depends on. Contents count, not times.
+function _gpuprofile_look {
+    emulate -L zsh
+    local name file chunk folder=${PWD:A}
+    local -a projects=(/.gpuprofile.toml)
+    while [[ $folder == /?* ]]; do
+        projects+=($folder/.gpuprofile.toml)
+        folder=${folder:h}
+    done
+    typeset -g _gpuprofile_now=
+    for name in $_gpuprofile_names; do
+        _gpuprofile_now+="${(P)+name}${(P)name};"
+    done
+    for file in $_gpuprofile_files $projects; do
+        [[ -e $file ]] || continue
+        chunk=
+        [[ -f $file && -r $file ]] && { builtin sysread -s 1048577 chunk <$file } 2>/dev/null
+        _gpuprofile_now+="<$file>$chunk"
+    done
+}
+
+# Takes back what we set, for when gpuprofile has been uninstalled under this shell.
+function _gpuprofile_withdraw {
+    local pair name
+    for pair in $_gpuprofile_undo; do
+        name=${pair%%=*}
+        [[ ${(P)name} == "${pair#*=}" ]] && builtin unset $name
+    done
+    _gpuprofile_undo=()
+    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
+}
+
+function _gpuprofile_ask {
+    emulate -L zsh
+    local code=
+    if [[ ! -x $_gpuprofile_program[1] ]]; then
+        _gpuprofile_withdraw
+    elif [[ -d $_gpuprofile_fast[6]/gpuprofile ]]; then
+        code=$($_gpuprofile_fast $1) || code=
+    else
+        code=$($_gpuprofile_program _sync zsh $1) || code=
+    fi
+    builtin eval "$code"
+    _gpuprofile_look
+    typeset -g _gpuprofile_seen=$_gpuprofile_now
+}
+
+# zsh gives each hook the last command's status itself.
+function _gpuprofile_hook {
+    emulate -L zsh
+    _gpuprofile_look
+    if [[ $_gpuprofile_now != "$_gpuprofile_seen" || ( -n $GPUPROFILE_ACTIVE && ! -x $_gpuprofile_program[1] ) ]]; then
+        _gpuprofile_ask prompt
+    fi
+    return 0
+}
+
+function _gpuprofile_complete {
+    local -a found=(${(f)"$(COMP_WORDS=${words[1,CURRENT]} COMP_CWORD=$((CURRENT - 1)) \
+        _GPUPROFILE_COMPLETE=complete_bash $_gpuprofile_program 2>/dev/null)"})
+    compadd -a found || _files
+}
+
+() {
+    emulate -L zsh
+    typeset -ga precmd_functions chpwd_functions _gpuprofile_names _gpuprofile_files _gpuprofile_undo
+    (( ${precmd_functions[(I)_gpuprofile_hook]} )) || precmd_functions=(_gpuprofile_hook $precmd_functions)
+    (( ${chpwd_functions[(I)_gpuprofile_hook]} )) || chpwd_functions+=(_gpuprofile_hook)
+    (( ! $+functions[compdef] )) || compdef _gpuprofile_complete gpuprofile
+    # set, use and shell send this signal, so that the rest of their command line sees the change.
+    unsetopt local_traps
+    (( $+functions[TRAPURG] )) || function TRAPURG { _gpuprofile_hook }
+}
+
+export GPUPROFILE_SHELL=zsh:$$
+_gpuprofile_ask start

@@ -1,0 +1,38 @@
+"""Fixtures. Tests run the built wheel in scratch environments, with a scratch HOME, PATH and claims folder."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.install import Installation
+from support.world import World
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """One folder for the whole run, shared with xdist's workers, and open to the other users that tests make."""
+    if "GPUPROFILE_TEST_RUN" not in os.environ:
+        folder = os.environ["GPUPROFILE_TEST_RUN"] = os.path.realpath(tempfile.mkdtemp(prefix="gp"))
+        os.chmod(folder, 0o755)
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def installation():
+    return Installation(Path(os.environ["GPUPROFILE_TEST_RUN"]))
+
+
+@pytest.fixture
+def world(installation):
+    """A user on workstation-mixed.ini, in an empty folder, with gpuprofile installed in the Python on PATH."""
+    made = World(installation)
+    yield made
+    made.close()

@@ -1,0 +1,34 @@
+"""Finds the real programs that tests run against. In CI a missing one fails; elsewhere it skips."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+RIGS = ROOT / "tests" / "rigs"
+
+
+def missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def program(name):
+    """The path of a program from the system."""
+    return shutil.which(name) or missing(f"{name} is not installed")
+
+
+def rig(name):
+    """The folder that tests/rigs/install made."""
+    folder = Path(os.environ.get("GPUPROFILE_TEST_RIGS", "~/.cache/gpuprofile-rigs")).expanduser() / name
+    if not (folder / ".installed").exists():
+        missing(f"the {name} rig is not installed: see docs/development.md")
+    return folder
+
+
+def need_root(why):
+    if os.geteuid() != 0:
+        missing(f"needs root, to {why}")
