@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 from gpuprofile import startup
 from gpuprofile.errors import TooLateError
@@ -11,7 +12,13 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.selection.pool import answering
 from gpuprofile.selection.requests import Request
 from gpuprofile.selection.situation import Selection, Situation, selection_of
+from gpuprofile.startup.answers import asker
 from gpuprofile.startup.arrival import catch_up, held_record
+from gpuprofile.startup.record import read_record, write_record
+from gpuprofile.startup.rules import decide
+
+if TYPE_CHECKING:
+    from gpuprofile.startup.shapes import Hook
 
 __all__ = ["Card", "Selection", "current", "devices", "use"]
 
@@ -41,7 +48,7 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
         program = " ".join(["python", *sys.argv])
         outcome, claim = request.grant(program, timeout, "To go on without a card: gpuprofile.use('cpu')")
         outcome["changes"].setdefault(startup.STATE, environ.get(startup.STATE))
-        hook.apply(outcome)
+        startup.apply(hook, outcome)
         if claim and claim.keys:
             claim.keep_across_exec()
             hook.release = claim.close
@@ -52,8 +59,8 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
 def current() -> Selection:
     """What is in force in this process."""
     with Machine() as machine:
-        if hook := getattr(sys, "_gpuprofile", None):
-            return selection_of(startup.decide(_as_held(hook), hook.ask)["choice"], os.environ, machine)
+        if hook := _running_hook():
+            return selection_of(decide(_as_held(hook), asker(hook))["choice"], os.environ, machine)
         return Situation(os.environ, machine, sys.prefix).selection()
 
 
@@ -75,22 +82,34 @@ def _why_too_late() -> str | None:
     return None
 
 
-def _hook() -> startup.Hook:
+def _running_hook() -> "Hook | None":
+    """It belongs to another copy of the start-up package."""
+    finders: list[Any] = sys.meta_path
+    return next((f for f in finders if "gpuprofile" in _home_of(f)), None)
+
+
+def _home_of(finder: object) -> str:
+    return (
+        str(getattr(getattr(finder, "find_spec", None), "__module__", "")) if hasattr(finder, "owner") else ""
+    )
+
+
+def _hook() -> "Hook":
     """The hook that ran at start-up, or a new one where none did."""
-    if not hasattr(sys, "_gpuprofile"):
-        vars(sys)["_gpuprofile"] = made = startup.Hook(("", startup.__file__), sys.prefix)
-        sys.meta_path.insert(0, made)
-    hook: startup.Hook = vars(sys)["_gpuprofile"]
+    hook = _running_hook()
+    if hook is None:
+        hook = startup.new_hook(("", startup.__file__), sys.prefix)
+        sys.meta_path.insert(0, hook)
     return hook
 
 
-def _as_held(hook: startup.Hook) -> dict[str, str]:
+def _as_held(hook: "Hook") -> dict[str, str]:
     """The environment as if the choice made at start-up were held: a later `chdir` or edit does not change it."""
     return {**os.environ, startup.STATE: held_record(hook)}
 
 
 def _without_claims(environ: dict[str, str]) -> str:
     """The record with this process's claim replaced by the ancestor's that it was a share of, if any."""
-    record = startup.read_record(environ.get(startup.STATE))
+    record = read_record(environ.get(startup.STATE))
     parents = [name.rpartition(".")[0] for name in record.pop("claims", "").split(",") if name.count(".") > 1]
-    return startup.write_record({**record, "claims": ",".join(parents)} if parents else record) or ""
+    return write_record({**record, "claims": ",".join(parents)} if parents else record) or ""

@@ -1,8 +1,6 @@
-"""Ships `gpuprofile/startup` a second time, as the top-level package that `gpuprofile.pth` imports.
+"""Adds to the wheel the top-level copy of `gpuprofile/startup` that `gpuprofile.pth` imports."""
 
-Each module costs every Python start about 2%, and `gpuprofile.startup` would be two.
-"""
-
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,12 +11,14 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class StartupCopy(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # Hatch drops a force-included source from its usual place, so it is given a copy.
-        self.copy = tempfile.mkdtemp()
-        for module in Path(self.root, "gpuprofile", "startup").glob("*.py"):
-            shutil.copy(module, self.copy)
-        key = "force_include_editable" if version == "editable" else "force_include"
-        build_data[key] = {**self.build_config.force_include, self.copy: "_gpuprofile_startup"}
+        self.folder = Path(tempfile.mkdtemp())
+        included = dict(self.build_config.force_include)
+        copy_as = runpy.run_path(str(Path(self.root, "gpuprofile/startup/copying.py")))["copy_as"]
+        for name, data in copy_as("_gpuprofile_startup").items():
+            source = self.folder / name.replace("/", "-")
+            source.write_bytes(data)
+            included[str(source)] = name
+        build_data["force_include_editable" if version == "editable" else "force_include"] = included
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        shutil.rmtree(self.copy)
+        shutil.rmtree(self.folder)

@@ -2,7 +2,7 @@
 # gpuprofile for the code to evaluate. `gpuprofile init` defines the two variables named here.
 # shellcheck shell=bash disable=SC2154 # _gpuprofile_fast and _gpuprofile_program
 
-# Sets _gpuprofile_now to all that the answer depends on. Contents count, not times.
+# Notes all that the answer depends on: variables, and files by their contents, not their times.
 _gpuprofile_look() {
     local name file folder chunk chunks IFS=
     if [[ ${PWD-} != "${_gpuprofile_folder-.}" ]]; then
@@ -13,26 +13,26 @@ _gpuprofile_look() {
             _gpuprofile_projects+=("$folder/.gpuprofile.toml")
         done
     fi
-    _gpuprofile_now=
+    _gpuprofile_values='' _gpuprofile_texts=''
     for name in "${_gpuprofile_names[@]}"; do
-        _gpuprofile_now+="${!name+=}${!name-};"
+        _gpuprofile_values+="${!name+=}${!name-};"
     done
     for file in "${_gpuprofile_files[@]}" "${_gpuprofile_projects[@]}"; do
         [[ -e $file ]] || continue
-        _gpuprofile_now+="<${file##*./}>"
+        _gpuprofile_texts+="<${file##*./}>"
         [[ -f $file && -r $file ]] || continue
         chunks=0
         # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
         while builtin read -r -d '' -n 65536 chunk; do
-            _gpuprofile_now+=$chunk
+            _gpuprofile_texts+=$chunk
             chunks=$((chunks + 1 + ${#chunk} / 32))
             [[ $chunks -lt 32768 ]] || break
         done <"$file"
-        _gpuprofile_now+=$chunk
+        _gpuprofile_texts+=$chunk
     done 2>/dev/null
 }
 
-# Takes back what we set, for when gpuprofile has been uninstalled under this shell.
+# Takes back what we set, without asking.
 _gpuprofile_withdraw() {
     local pair name
     for pair in ${_gpuprofile_undo[@]+"${_gpuprofile_undo[@]}"}; do
@@ -43,26 +43,41 @@ _gpuprofile_withdraw() {
     builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
 }
 
-_gpuprofile_ask() {
+# Whether the files are again those of the state before this one, and its variables are free.
+_gpuprofile_can_go_back() {
+    local name
+    [[ ${_gpuprofile_back[1]-} && ${_gpuprofile_back[0]} == "$_gpuprofile_texts" ]] || return
+    for name in "${_gpuprofile_back[@]:2}"; do
+        [[ ! ${!name+set} || " ${_gpuprofile_undo[*]-}" == *" $name="* ]] || return
+    done
+}
+
+_gpuprofile_update() {
     local code=
+    local -a leaving=("$_gpuprofile_seen_texts" ${_gpuprofile_state[@]+"${_gpuprofile_state[@]}"})
+    [[ $_gpuprofile_values == "$_gpuprofile_seen_values" ]] || leaving=() _gpuprofile_back=()
     if [[ ! -x ${_gpuprofile_program[0]} ]]; then
+        _gpuprofile_withdraw # uninstalled under this shell
+    elif _gpuprofile_can_go_back; then
         _gpuprofile_withdraw
+        code=${_gpuprofile_back[1]} _gpuprofile_state=("${_gpuprofile_back[@]:1}")
     elif [[ -d ${_gpuprofile_fast[5]}/gpuprofile ]]; then
         code=$(builtin exec "${_gpuprofile_fast[@]}" "$1") || code=
     else
         code=$(builtin exec "${_gpuprofile_program[0]}" _sync bash "$1") || code=
     fi
-    builtin eval "$code"
+    _gpuprofile_back=(${leaving[@]+"${leaving[@]}"})
+    builtin eval "${code:-_gpuprofile_state=() _gpuprofile_back=()}"
     _gpuprofile_look
-    _gpuprofile_seen=$_gpuprofile_now
+    _gpuprofile_seen_values=$_gpuprofile_values _gpuprofile_seen_texts=$_gpuprofile_texts
 }
 
 _gpuprofile_hook() {
     local last=$?
     _gpuprofile_look
-    if [[ $_gpuprofile_now != "$_gpuprofile_seen" ]] ||
+    if [[ $_gpuprofile_values != "$_gpuprofile_seen_values" || $_gpuprofile_texts != "$_gpuprofile_seen_texts" ]] ||
         [[ -n ${GPUPROFILE_ACTIVE-} && ! -x ${_gpuprofile_program[0]} ]]; then
-        _gpuprofile_ask prompt
+        _gpuprofile_update prompt
     fi
     return "$last"
 }
@@ -109,4 +124,5 @@ fi
 
 export GPUPROFILE_SHELL=bash:$$
 _gpuprofile_names=(GPUPROFILE) _gpuprofile_files=('')
-_gpuprofile_ask start
+_gpuprofile_values=new _gpuprofile_seen_values='' _gpuprofile_seen_texts=''
+_gpuprofile_update start

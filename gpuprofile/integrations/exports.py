@@ -8,7 +8,8 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.dialects import DIALECTS, shell_named
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.selection.situation import Situation, checked_spelling
-from gpuprofile.startup import STATE, read_record, recorded, say
+from gpuprofile.startup import STATE, say
+from gpuprofile.startup.record import read_record, recorded
 
 
 def export_script(spelling: str, shell: str | None) -> str:

@@ -13,6 +13,7 @@ from gpuprofile.textfile import tilde
 
 OLDEST, NEWEST = (3, 7), (3, 17)  # from 3.18 a .pth file may no longer import
 OWN_PTH = "gpuprofile.pth"
+COPY = "_gpuprofile_hook"
 COPY_PTH = "gpuprofile-hook.pth"
 PATIENCE = 20
 
@@ -51,17 +52,17 @@ class Interpreter:
 
     @property
     def is_hooked(self) -> bool:
-        return self.has_package or any(_copy_is_live(Path(site, COPY_PTH)) for site in self.sites)
+        return self.has_package or any(_copy_is_live(Path(site)) for site in self.sites)
 
     @property
     def is_supported(self) -> bool:
         return OLDEST <= self.version <= NEWEST
 
 
-def _copy_is_live(pth: Path) -> bool:
+def _copy_is_live(site: Path) -> bool:
     try:
-        _, program = ast.literal_eval(pth.read_text().partition(".start")[2])
-        return os.path.exists(program)
+        _, program = ast.literal_eval((site / f"{COPY}.py").read_text().rpartition("\nstart")[2])
+        return os.path.exists(program) and (site / COPY_PTH).exists()
     except (OSError, ValueError, SyntaxError, TypeError):
         return False
 

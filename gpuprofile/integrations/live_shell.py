@@ -12,8 +12,8 @@ import sys
 
 from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.integrations.dialects import shell_named
-from gpuprofile.integrations.prompt import SHELL, mailbox
-from gpuprofile.startup.cache import cache_folder, write_private
+from gpuprofile.integrations.prompt import SHELL
+from gpuprofile.startup.cache import cache_folder, host_file, write_private
 
 
 def calling_shell() -> tuple[str, int] | None:
@@ -53,5 +53,5 @@ def send_choice(spelling: str) -> None:
             hint=f"gpuprofile setup, then open a new shell; or for now: {once}",
         )
     folder = cache_folder()
-    if folder is None or not write_private(mailbox(folder, str(shell[1])), os.fsencode(spelling)):
+    if folder is None or not write_private(host_file(folder, f"shell-{shell[1]}"), os.fsencode(spelling)):
         raise FileError("no private folder can be written", hint="set XDG_CACHE_HOME to one that can")

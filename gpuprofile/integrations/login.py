@@ -11,7 +11,8 @@ from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Sources, files_here
 from gpuprofile.selection.variables import NONE
-from gpuprofile.startup import MASKS, decide
+from gpuprofile.startup import MASKS
+from gpuprofile.startup.rules import decide
 
 if sys.platform == "win32":
     from gpuprofile.integrations.login_windows import change_for, existing, place
@@ -27,9 +28,7 @@ def default_variables(
     theirs: Mapping[str, str], system: bool, machine: Machine
 ) -> tuple[dict[str, str], list[str]]:
     """The variables of the profile `default`, and what the user should be told."""
-    stores = [
-        file for file in files_here(os.environ) if file[0] in (("system",) if system else ("user", "system"))
-    ]
+    stores = [file for file in files_here() if file[0] in (("system",) if system else ("user", "system"))]
     resolver = Resolver(Sources(stores), machine)
     answer = resolver.ask(("choose", "", {}))
     for plan in answer["plans"]:

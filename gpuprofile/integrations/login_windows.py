@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gpuprofile.integrations import undo
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.startup import STATE, read_record, recorded
+from gpuprofile.startup import STATE
+from gpuprofile.startup.record import read_record, recorded
 
 assert sys.platform == "win32"
 

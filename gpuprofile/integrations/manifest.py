@@ -22,7 +22,7 @@ Entry = dict[str, Any]
 
 def manifest_folder(system: bool) -> Path:
     if system:
-        return Path(folders(os.environ)[0])
+        return Path(folders()[0])
     return platformdirs.user_data_path("gpuprofile", appauthor=False)
 
 

@@ -1,30 +1,32 @@
 """Copies the start-up code into another interpreter. Nothing else is installed there."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuprofile import startup
 from gpuprofile.errors import FileError
 from gpuprofile.integrations.changes import current_bytes
-from gpuprofile.integrations.interpreters import COPY_PTH, NEWEST, OLDEST, PATIENCE, Interpreter
+from gpuprofile.integrations.interpreters import COPY, COPY_PTH, NEWEST, OLDEST, PATIENCE, Interpreter
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Manifest, missing_folders
+from gpuprofile.startup.copying import copy_as
 from gpuprofile.textfile import tilde, write_file
 
-PACKAGE = "_gpuprofile_hook"
+
+@functools.cache
+def _copy() -> dict[str, bytes]:
+    return copy_as(COPY, sys.executable, launcher())
 
 
 def _files(site: Path) -> dict[Path, bytes]:
     """The `.pth` file comes last, so that no Python starts on half a copy."""
-    modules = sorted(Path(startup.__file__).parent.glob("*.py"))
-    line = f"import {PACKAGE}; {PACKAGE}.start({sys.executable!a}, {launcher()!a})\n"
     return {
-        **{site / PACKAGE / module.name: module.read_bytes() for module in modules},
-        site / COPY_PTH: line.encode(),
+        **{site / name: data for name, data in _copy().items()},
+        site / COPY_PTH: f"import {COPY}\n".encode(),
     }
 
 
@@ -60,22 +62,18 @@ class PythonHook:
         return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
 
     def make(self, manifest: Manifest) -> None:
-        *modules, (pth, line) = _files(self.place).items()
-        with manifest.changing("tree", self.place / PACKAGE):
-            for path, data in modules:
+        *parts, (module, code), (pth, line) = _files(self.place).items()
+        folder = parts[0][0].parent
+        with manifest.changing("tree", folder):
+            for path, data in parts:
                 if current_bytes(path) != data:
                     write_file(path, data)
+        with manifest.changing("module", module, created=not (self.place / "__pycache__").exists()):
+            write_file(module, code)
         # A Python that cannot write bytecode would compile the hook at every start.
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = [
-                str(self.python.executable),
-                "-ISB",
-                "-m",
-                "compileall",
-                "-qf",
-                str(self.place / PACKAGE),
-            ]
-            subprocess.run(command, capture_output=True, timeout=PATIENCE)
+            command = [self.python.executable, "-ISB", "-m", "compileall", "-qf", module, folder]
+            subprocess.run(list(map(str, command)), capture_output=True, timeout=PATIENCE)
         with manifest.changing("file", pth):
             write_file(pth, line)
 

@@ -85,6 +85,18 @@ def undo_file(entry: dict[str, Any]) -> None:
         os.unlink(entry["path"])
 
 
+def undo_module(entry: dict[str, Any]) -> None:
+    """With its bytecode, and the folder for that if there was none before."""
+    undo_file(entry)
+    site, name = os.path.split(entry["path"])
+    bytecode = os.path.join(site, "__pycache__")
+    for compiled in os.listdir(bytecode) if os.path.isdir(bytecode) else ():
+        if compiled.startswith(name[: -len("py")]):
+            os.unlink(os.path.join(bytecode, compiled))
+    if entry["created"]:
+        undo_folder({"path": bytecode})
+
+
 def undo_tree(entry: dict[str, Any]) -> None:
     if os.path.isdir(entry["path"]):
         shutil.rmtree(entry["path"])
@@ -131,6 +143,7 @@ UNDO = {
     "block": undo_block,
     "file": undo_file,
     "pin": undo_file,
+    "module": undo_module,
     "tree": undo_tree,
     "folder": undo_folder,
     "registry": undo_registry,

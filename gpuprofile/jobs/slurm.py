@@ -15,7 +15,9 @@ from gpuprofile.selection.matching import name_matches
 from gpuprofile.selection.requests import changed
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
-from gpuprofile.startup import CUDA, STATE, decide, read_record, say, write_record
+from gpuprofile.startup import CUDA, STATE, say
+from gpuprofile.startup.record import read_record, write_record
+from gpuprofile.startup.rules import decide
 
 GPU_OPTIONS = ("--gres", "--gpus", "-G")
 
@@ -39,7 +41,7 @@ class SlurmRequest:
     """`options` and `environ` are for srun or sbatch, and `prefix` goes before the command."""
 
     def __init__(self, spelling: str, user_options: Sequence[str]) -> None:
-        sources = Sources(files_here(os.environ))
+        sources = Sources(files_here())
         resolver = Resolver(sources, Machine())
         plan = resolver.plan(sources.spelled("run", spelling), {}, with_device=False)
         self.selector = selector_of(plan["choice"])

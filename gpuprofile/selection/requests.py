@@ -12,9 +12,9 @@ from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.selection.pool import CardPool, answering
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
-from gpuprofile.startup import decide
 from gpuprofile.startup.claims import Claim, ClaimsError
 from gpuprofile.startup.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from gpuprofile.startup.rules import decide
 
 if TYPE_CHECKING:
     from gpuprofile.startup.shapes import Answer, Bounds, Changes, Outcome, Plan, Question
@@ -31,7 +31,7 @@ class Request:
         self.spelling = spelling
         self.environ = environ
         self.machine = machine
-        self.sources = Sources(files_here(environ))
+        self.sources = Sources(files_here())
         self.source = self.sources.spelled("run", spelling)
         self.bounds: Bounds = {}
         self.plan: Plan = {}

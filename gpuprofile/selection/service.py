@@ -41,7 +41,7 @@ def pool(choice: Choice, bounds: Bounds, method: str, arguments: tuple[object, .
     """One helper serves one pool."""
     global _pool
     if _pool is None:
-        _pool = CardPool(choice, bounds, Sources(files_here(os.environ)), Machine())
+        _pool = CardPool(choice, bounds, Sources(files_here()), Machine())
         if _pool.cards:
             _pool.check()
     return getattr(_pool, method)(*arguments)

@@ -15,7 +15,9 @@ from gpuprofile.profiles.selectors import Selector, parse_device
 from gpuprofile.selection.requests import changed
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here
-from gpuprofile.startup import MASKS, ORDER, PIN_FILE, STATE, decide, read_record, recorded
+from gpuprofile.startup import MASKS, ORDER, PIN_FILE, STATE
+from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.rules import decide
 
 if TYPE_CHECKING:
     from gpuprofile.startup.shapes import Choice, Outcome
@@ -68,7 +70,7 @@ def selector_for(cards: list[Card]) -> str:
 
 def checked_spelling(spelling: str, machine: Machine) -> str:
     """The canonical spelling of a selector or profile name that works here. Raises if it does not."""
-    sources = Sources(files_here(os.environ))
+    sources = Sources(files_here())
     Resolver(sources, machine).plan(sources.spelled("run", spelling), {})
     return str(parse_device(spelling))
 
@@ -80,7 +82,7 @@ class Situation:
         self, environ: Mapping[str, str], machine: Machine, prefix: str | None = None, holder: int = 0
     ) -> None:
         self.machine = machine
-        self.sources = Sources(files_here(environ, active_prefix(environ) if prefix is None else prefix))
+        self.sources = Sources(files_here(active_prefix(environ) if prefix is None else prefix))
         self.resolver = Resolver(self.sources, machine)
         self.outcome: Outcome = decide(environ, self.resolver.ask, holder=holder)
         self.choice = self.outcome["choice"]

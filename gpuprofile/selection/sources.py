@@ -31,11 +31,11 @@ class Source(NamedTuple):
 
 
 def store_path(system: bool = False) -> str:
-    return os.path.join(folders(os.environ)[0 if system else 1], "config.toml")
+    return os.path.join(folders()[0 if system else 1], "config.toml")
 
 
-def files_here(environ: Mapping[str, str], prefix: str = "") -> list[File]:
-    return find_files(environ, folders(environ), prefix)
+def files_here(prefix: str = "") -> list[File]:
+    return find_files(folders(), prefix)
 
 
 class Sources:

@@ -5,26 +5,18 @@ from __future__ import annotations
 import os
 import sys
 
-from . import (
-    CUDA,
-    FRAMEWORKS,
-    MASKS,
-    STATE,
-    decide,
-    find_job,
-    hold_fields,
-    read_record,
-    recorded,
-    say,
-    write_record,
-)
+from . import CUDA, FRAMEWORKS, MASKS, STATE, apply, say
+from .answers import asker
+from .record import hold_fields, read_record, recorded, write_record
+from .rules import decide
+from .schedulers import find_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
     from typing import Callable
 
-    from . import Hook
+    from .shapes import Hook
 
 JAX_ON_CPU = "jax on cpu"
 
@@ -69,14 +61,14 @@ def hold(hook: Hook) -> None:
         "",
         read_record(os.environ.get(STATE)).get("variable"),
     ):
-        hook.apply(decide(os.environ, hook.ask))  # the script has set the variable itself
+        apply(hook, decide(os.environ, asker(hook)))  # the script has set the variable itself
     os.environ[STATE] = held_record(hook)
 
 
 def held_record(hook: Hook) -> str:
     record = read_record(os.environ.get(STATE))
     if "hold" not in record:
-        job, _ = find_job(os.environ, record, hook.ask)
+        job, _ = find_job(os.environ, record, asker(hook))
         record.update(hold_fields(hook.choice, 0), **({"job": job} if job else {}))
     return write_record(record) or ""
 
@@ -115,7 +107,7 @@ def _prepare(hook: Hook, framework: str) -> None:
 
 def _yield_to_script(hook: Hook) -> None:
     """The script, or Ray, may have assigned a mask since Python started."""
-    outcome = decide(os.environ, hook.ask)
+    outcome = decide(os.environ, asker(hook))
     if outcome["choice"]["source"] == "mask" and hook.choice.get("source") != "mask":
         if hook.choice.get("source") == "run" and "RAY_RAYLET_PID" not in os.environ:
             ours = recorded(read_record(os.environ.get(STATE)))
@@ -125,7 +117,7 @@ def _yield_to_script(hook: Hook) -> None:
             say(
                 f"this program has set {masks} itself, which overrides the request for {hook.choice.get('device')}"
             )
-        hook.apply(outcome)
+        apply(hook, outcome)
 
 
 def _require(hook: Hook, framework: str) -> None:

@@ -1,7 +1,5 @@
 """Writes the cache of answers: private, atomic and bounded. The warm path has the reader."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import sys
@@ -16,14 +14,14 @@ MAX_ENTRIES = 256
 ENTRY_NAME_LENGTH = 8
 
 
-def cache_places() -> list[str]:
+def cache_places() -> "list[str]":
     """The usual place, then the spare ones."""
     temporary = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
     spares = filter(None, [os.environ.get("XDG_RUNTIME_DIR"), temporary])
-    return [folders(os.environ)[2], *(os.path.join(spare, f"gpuprofile-cache-{USER}") for spare in spares)]
+    return [folders()[2], *(os.path.join(spare, f"gpuprofile-cache-{USER}") for spare in spares)]
 
 
-def cache_folder() -> str | None:
+def cache_folder() -> "str | None":
     """The first place that is this user's alone and can be written, made if need be."""
     places = cache_places()
     for folder in filter(os.path.isabs, places):
@@ -44,9 +42,9 @@ def cache_folder() -> str | None:
     return None
 
 
-def hardware_file(folder: str) -> str:
-    """Where the resolver remembers this host's cards."""
-    return os.path.join(folder, "hardware-" + checksum(os.fsencode(host_name())).hex())
+def host_file(folder: str, kind: str) -> str:
+    """A file of this host's, in a cache folder that hosts may share."""
+    return os.path.join(folder, f"{kind}-{checksum(os.fsencode(host_name())).hex()}")
 
 
 def write_private(path: str, data: bytes) -> bool:
@@ -70,8 +68,8 @@ def remove(path: str) -> None:
         pass
 
 
-def write_entry(path: str, key: bytes, answer: Answer) -> None:
-    body = marshal.dumps(dict(answer), 2)
+def write_entry(path: str, key: bytes, entry: "Answer") -> None:
+    body = marshal.dumps(dict(entry), 2)
     write_private(path, key + checksum(body) + body)
     drop_entries(os.path.dirname(path), keep=MAX_ENTRIES)
 

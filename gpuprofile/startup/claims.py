@@ -11,7 +11,8 @@ import stat
 import sys
 import time
 
-from . import USER, read_record, write_record
+from . import USER
+from .record import read_record, write_record
 from .system import OPEN_FLAGS, raised, try_lock, unlock, user_name
 from .text import duration, printable
 

@@ -26,7 +26,7 @@ def resolve(owner: Owner, question: Question, files: list[File], name: str, key:
     path = os.path.join(folder, name)
     turn = None
     try:
-        answer = read_entry(path, key)  # the warm path does not look in the spare places
+        answer: Answer | None = read_entry(path, key)  # the warm path does not look in the spare places
         if answer is None:
             turn = _wait_for_turn(os.path.join(folder, "lock"))
             answer = read_entry(path, key)
@@ -55,8 +55,6 @@ def _wait_for_turn(path: str) -> int | None:
 
 
 def _ask(owner: Owner, question: Question, files: list[File]) -> Answer:
-    if owner[0] and not os.path.exists(owner[0]):
-        return {"plans": [], "expires": time.time() + 60}  # its interpreter was deleted
     try:
         with Helper(owner[0]) as helper:
             answer: Answer = helper.call(

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import sys
 
-from . import MASKS, ORDER, STATE, decide, read_record, recorded, say, write_record
+from . import MASKS, ORDER, STATE, apply, say
+from .answers import asker
 from .claims import ClaimsError
 from .helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
 from .picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from .record import read_record, recorded, write_record
+from .rules import decide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import Hook
-    from .shapes import Answer, Bounds, Choice, Plan, Pool, Question, Terms
+    from .shapes import Answer, Bounds, Choice, Hook, Plan, Pool, Question, Terms
 
 
 def settle(hook: Hook) -> None:
@@ -23,7 +25,7 @@ def settle(hook: Hook) -> None:
         _settle_name(hook)
     if hook.choice.get("pending") == "pick":
         try:
-            hook.apply(decide(os.environ, lambda question: _pick(hook, question), hook.choice["device"]))
+            apply(hook, decide(os.environ, lambda question: _pick(hook, question), hook.choice["device"]))
         except (ClaimsError, HelperError, RefusedError) as error:
             raise SystemExit(f"gpuprofile: {error}") from None
 
@@ -34,7 +36,7 @@ def _settle_name(hook: Hook) -> None:
 
     def ask(question: Question) -> Answer:
         if question[0] == "slurm":
-            return hook.ask(question)
+            return asker(hook)(question)
         answer: Answer = ask_owner(hook.owner[0], "settle", hook.choice, _extras(), hook.files)
         return answer
 
@@ -42,7 +44,7 @@ def _settle_name(hook: Hook) -> None:
     unheld = write_record({key: value for key, value in record.items() if key != "hold"})
     outcome = decide({**os.environ, STATE: unheld or ""}, ask)
     outcome["changes"].setdefault(STATE, unheld)
-    hook.apply(outcome)
+    apply(hook, outcome)
     hold(hook)
 
 
@@ -53,7 +55,7 @@ def _extras() -> dict[str, str | None]:
 
 def _pick(hook: Hook, question: Question) -> Answer:
     if question[0] == "slurm":
-        return hook.ask(question)
+        return asker(hook)(question)
     choice = {key: value for key, value in hook.choice.items() if key != "pending"}
     pool = RemotePool(hook.owner[0], choice, question[2])
     try:

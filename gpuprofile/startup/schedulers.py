@@ -1,17 +1,26 @@
-"""Tells whether this process is inside a scheduler's job. Loaded only where a job variable is set."""
+"""Tells whether this process is inside a scheduler's job."""
 
-from . import CUDA, SCHEDULERS
+from . import CUDA
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .shapes import Ask, Environ, Record
 
+# The variable that names a job, and one that shows that the job was given GPUs. Slurm is read apart.
+SCHEDULERS = (
+    ("PBS_JOBID", "PBS_GPUFILE"),
+    ("LSB_JOBID", "CUDA_VISIBLE_DEVICES_ORIG"),
+    ("SGE_JOB_SPOOL_DIR", "SGE_HGR_gpu"),
+    ("_CONDOR_JOB_AD", "_CONDOR_AssignedGPUs"),
+)
+SCHEDULERS_MASKS = (CUDA, "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")  # none of them writes HIP's
 
-def read_job(environ: "Environ", record: "Record", ask: "Ask") -> "tuple[str, bool]":
+
+def find_job(environ: "Environ", record: "Record", ask: "Ask") -> "tuple[str, bool]":
     """The job's name, or "", and whether its masks came with an allocation."""
     if environ.get("SLURM_JOB_ID", "").strip() and "SLURMD_NODENAME" in environ:  # not salloc's own shell
         return _slurm_job(environ, record, ask)
-    for variable, given_gpus in SCHEDULERS[1:]:
+    for variable, given_gpus in SCHEDULERS:
         if environ.get(variable, "").strip():
             return f"{variable}/{environ[variable]}", given_gpus in environ
     return "", False

@@ -1,6 +1,7 @@
 """The plain data that start-up code exchanges with the resolver. Only type checkers import this."""
 
-from typing import Callable, Dict, List, Mapping, Optional, Protocol, Tuple, TypedDict, Union
+from importlib.machinery import ModuleSpec
+from typing import Callable, Dict, List, Mapping, Optional, Protocol, Sequence, Set, Tuple, TypedDict, Union
 
 Environ = Mapping[str, str]
 
@@ -58,6 +59,31 @@ class Outcome(TypedDict):
     changes: Changes
     choice: Choice
     notes: List[str]
+
+
+class Entry(Answer, total=False):
+    """What the cache holds: an answer, or an outcome with the variables that the rules read for it."""
+
+    outcome: Outcome
+    names: List[object]
+    values: List[object]
+
+
+class Hook(Protocol):
+    """What `new_hook` makes."""
+
+    owner: Owner
+    prefix: str
+    script: str
+    places: List[str]
+    files: List[File]
+    choice: Choice
+    done: Set[str]  # what the watcher has already seen to
+    release: Optional[Callable[[], None]]  # gives up this process's claim
+
+    def find_spec(
+        self, __name: str, __path: Optional[Sequence[str]], __target: object = None
+    ) -> Optional[ModuleSpec]: ...
 
 
 class Terms(TypedDict):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable, Sequence
 
-    from . import Hook
+    from .shapes import Hook
 
     Execute = Callable[[ModuleType], None]
     Around = Callable[[ModuleType, Execute], None]

@@ -12,6 +12,7 @@ import textwrap
 import time
 from pathlib import Path
 
+from support.install import make_venv, site_of
 from support.rigs import RIGS
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -123,6 +124,30 @@ class World:
             content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
         )
         return path
+
+    def default(self, device, more=""):
+        """Store the profile `default` by hand, which is quicker than the command."""
+        return self.write(self.store, f'[profiles.default]\ndevice = "{device}"\n{more}\n')
+
+    def project(self, device, folder=".", more=""):
+        return self.write(Path(folder, ".gpuprofile.toml"), f'device = "{device}"\n{more}\n').parent
+
+    def job(self, *selector, **options):
+        """A `run` that prints its cards once it has them, and holds them until its input is closed."""
+        return self.start("gpuprofile", "run", *selector, "--", "sh", "-c", "cuda-devices; exec cat", **options)
+
+    def indices(self, child):
+        """The numbers of the cards that a job has printed, once it has."""
+        facts = self.machine_facts()
+        numbers = {facts[name].get("uuid"): name.removeprefix("gpu ") for name in facts.sections()}
+        return ",".join(numbers[uuid] for uuid in eventually(lambda: uuids_in(child.out())))
+
+    def hooked(self, rig):
+        """The Python of a new environment that `setup` has hooked, and that imports a rig's packages."""
+        venv = make_venv(self.root / f"with-{rig.name}", rig / "bin/python")
+        (site_of(venv) / "rig.pth").write_text(f"import site; site.addsitedir({str(site_of(rig))!r})\n")
+        self.gp("setup", "--yes", "--python", venv)
+        return venv / "bin/python"
 
     def framework(self, name, body=""):
         """Make `import name` work: the watcher goes by a module's name alone."""

@@ -1,0 +1,1 @@
+"""Speed, measured in turns with a peer. Start with run.py."""

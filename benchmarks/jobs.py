@@ -1,0 +1,78 @@
+"""Picking, waiting and sweeping."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import time
+
+import psutil
+
+from benchmarks.turns import Row, in_turns, ratio, timed
+from support.rigs import rig
+from support.world import eventually
+
+
+def run_auto(world):
+    nvisel = [rig("tools") / "bin/nvisel", "-n", "1"]
+    world.machine("server-8x-m2050")
+    world.gp("set", "default", "auto")
+    ours = [world.installation.venv / "bin/gpuprofile", "run", "auto", "--", "true"]
+    env = world.env | {"LOGLEVEL": "CRITICAL"}
+    times = in_turns({"ours": timed(ours, env, world.cwd), "nvisel": timed(nvisel, env, world.cwd)}, 60)
+    yield ratio("run auto -- true / nvisel -n 1", times["ours"], times["nvisel"], 1.0, 0.5)
+
+
+def _cpu_seconds(children):
+    total = 0
+    for child in children:
+        for process in [psutil.Process(child.pid), *psutil.Process(child.pid).children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])  # its own, and that of the helpers that have ended
+    return total
+
+
+def waiters(world):
+    world.machine("server-8x-h100")
+    jobs = []
+    for _ in range(53):
+        job = world.start("gpuprofile", "run", "auto", "--", "sh", "-c", "date +%s.%N; exec sleep 9999")
+        eventually(lambda job=job: job.out() or job.err())
+        jobs.append(job)
+    time.sleep(2)
+    before, began = _cpu_seconds(jobs[3:]), time.monotonic()
+    time.sleep(30)
+    share = (_cpu_seconds(jobs[3:]) - before) / (time.monotonic() - began)
+    yield Row("50 waiters together, in % of one core", 100 * share, 5)
+    delays = []
+    for holder, waiter in zip(jobs[:20], jobs[3:], strict=False):
+        freed = time.time()
+        holder.kill()
+        delays.append(float(eventually(waiter.out)) - freed)
+        time.sleep(0.3)
+    yield Row(
+        "slowest of 20 hand-overs of a freed card, in s",
+        max(delays),
+        1,
+        detail=f"median {statistics.median(delays):.2f} s",
+    )
+
+
+def batch(world):
+    world.machine("server-8x-m2050")
+    costs = {1000: [], 10000: []}
+    for lines in (1000, 10000, 1000):
+        jobs = world.write(f"{lines}.txt", "".join(f"true {n}\n" for n in range(lines)))
+        command = [world.installation.venv / "bin/gpuprofile", "batch", "auto", jobs]
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            command, env=world.env, cwd=world.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        assert child.returncode == 0
+        costs[lines].append((time.perf_counter() - began, usage.ru_maxrss / 1000))
+    for column, (what, unit) in enumerate((("time", "s"), ("peak memory", "MB"))):
+        small, large = (statistics.mean(cost[column] for cost in costs[lines]) for lines in costs)
+        # Ten is linear. The limit leaves a fifth for the machine's own swing.
+        detail = f"{large:.1f} {unit} against {small:.1f} {unit}"
+        yield Row(f"batch, {what} for 10,000 lines / for 1,000", large / small, 12, 10, detail)

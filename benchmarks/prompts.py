@@ -1,0 +1,59 @@
+"""What the bash hook adds to a prompt, and to a change of folder."""
+
+import subprocess
+
+from benchmarks.turns import in_turns, ratio
+from support.rigs import program
+
+REPEATS = 20
+
+
+class Bash:
+    """Times commands by the shell's own clock."""
+
+    def __init__(self, world, load):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.child = subprocess.Popen(["bash", "--norc"], text=True, env=world.env, cwd=world.cwd, **pipes)
+        self.seconds(load)
+
+    def seconds(self, commands, before=":"):
+        print(
+            f'{before}; t=$EPOCHREALTIME; {commands}; echo "$t $EPOCHREALTIME"',
+            file=self.child.stdin,
+            flush=True,
+        )
+        began, ended = map(float, self.child.stdout.readline().split())
+        return ended - began
+
+
+def beside_direnv(world):
+    world.link(program("direnv"))
+    world.gp("set", "default", "gpu:0")
+    project, deep = world.cwd / "project", world.cwd / "project/a/b/c/d/e"
+    deep.mkdir(parents=True)
+    world.gp("use", "gpu:1", cwd=project)
+    world.write(project / ".envrc", "export CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID\n")
+    world.run("direnv", "allow", cwd=project)
+    shells = {
+        "ours": Bash(world, 'eval "$(gpuprofile init bash)"'),
+        "direnv": Bash(world, 'eval "$(direnv hook bash)"'),
+    }
+    prompt = 'eval "$PROMPT_COMMAND"'
+    inside, outside = f"cd {deep}; {prompt}", f"cd {world.cwd}; {prompt}"
+    check = '[ "$CUDA_VISIBLE_DEVICES" = 1 ] || exit'
+    forget = "_gpuprofile_back=()"  # the hook remembers one state
+    works = {
+        "idle prompt": ("; ".join([prompt] * REPEATS), inside, REPEATS, 0.1, 0.02),
+        "entering a project": (f"{inside}; {check}", f"{forget}; {outside}; {forget}", 1, 1.0, 0.25),
+        "leaving it again": (outside, f"{outside}; {inside}", 1, 1.0, 0.25),
+        "leaving one that the shell started in": (outside, f"{inside}; {forget}", 1),
+    }
+    for work, (commands, before, count, *limits) in works.items():
+        contenders = {
+            name: lambda shell=shell, c=commands, b=before, n=count: shell.seconds(c, b) / n
+            for name, shell in shells.items()
+        }
+        times = in_turns(contenders, 60)
+        yield ratio(f"{work} / direnv", times["ours"], times["direnv"], *limits)
+    for shell in shells.values():
+        shell.child.communicate()

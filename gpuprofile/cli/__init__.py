@@ -1,0 +1,1 @@
+"""Commands and their output. The rules live further down."""

@@ -1,0 +1,223 @@
+"""`set`, `remove`, `use` and `shell`: the commands that change what is in force."""
+
+import contextlib
+import os
+from typing import Annotated
+
+import typer
+
+from gpuprofile.cli.arguments import UsageError
+from gpuprofile.cli.options import Device, Force, Host, Memory, Name, Require, System, Timeout, Unset
+from gpuprofile.cli.output import tell, warn
+from gpuprofile.cli.status import chosen_by, headline, report_problems
+from gpuprofile.doctor.require import too_old_warnings
+from gpuprofile.errors import FileError, SelectorError
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.integrations import discovery, live_shell, login, pins
+from gpuprofile.profiles.editing import remove_profile, save_choice, save_profile
+from gpuprofile.profiles.selectors import parse_name
+from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.profiles.store import Entry, Store, host_matches, read_choice_file
+from gpuprofile.profiles.updates import keys_after, read_updates
+from gpuprofile.selection.checking import check_keys
+from gpuprofile.selection.situation import RANKS, Situation, checked_spelling
+from gpuprofile.selection.sources import Sources, files_here, store_path
+from gpuprofile.startup import MASKS, PIN_FILE, PROJECT_FILE, host_name, read_file
+from gpuprofile.textfile import tilde
+
+Pool = Annotated[
+    str | None, typer.Option(metavar="CARDS", help="The cards that auto may take, such as gpu:2-7.")
+]
+MinFree = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="For auto, a card with this much free will do.")
+]
+JobsPerGpu = Annotated[
+    str | None, typer.Option(metavar="N", help="For auto, how many jobs may share a card.")
+]
+
+
+def set_profile(
+    name: Name,
+    device: Device = None,
+    memory: Memory = None,
+    require: Require = None,
+    pool: Pool = None,
+    min_free: MinFree = None,
+    jobs_per_gpu: JobsPerGpu = None,
+    timeout: Timeout = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable to export.")] = None,
+    unset: Unset = None,
+    host: Host = None,
+    system: System = False,
+    force: Force = False,
+) -> None:
+    """Store a profile. The one named default is in force wherever nothing else chooses."""
+    given = {"memory": memory, "require": require, "pool": pool, "min_free": min_free}
+    given |= {"jobs_per_gpu": jobs_per_gpu, "timeout": timeout}
+    if not device and not env and not unset and all(value is None for value in given.values()):
+        with contextlib.suppress(SelectorError):
+            raise UsageError(
+                f"set needs a device for {parse_name(name)}", hint=f"gpuprofile set {name} gpu:0"
+            )
+        raise UsageError("set needs a profile's name and a device", hint=f"gpuprofile set default {name}")
+    name, role = parse_name(name), "system" if system else "user"
+    updates = read_updates(" ".join(device) if device else None, given, env or [], unset or [])
+    sources = Sources(files_here())
+    old = _stored(sources.store(role), name, host)
+    keys = keys_after(old, updates)
+    sources.expand_keys(keys, name)
+    with Machine() as machine:
+        elsewhere = host is not None and not host_matches(host.strip().lower(), host_name())
+        cards = [] if force or elsewhere else _checked(keys, sources, machine)
+        save_profile(store_path(system), name, updates, host)
+        what = keys.get("device") or keys.get("profile") or "no device"
+        tell(
+            f"Saved {name} = {what} in {tilde(store_path(system))}" + (f", for hosts {host}" if host else "")
+        )
+        if name != "default":
+            tell(f"Choose it with: gpuprofile use {name}, or gpuprofile run {name} -- COMMAND")
+        _refresh_login(machine)
+        _report(machine, role if name == "default" and not elsewhere else None, cards)
+
+
+def remove(name: Name, host: Host = None, system: System = False) -> None:
+    """Remove a stored profile."""
+    name = " ".join(name.lower().split())
+    sources = Sources(files_here())
+    store = sources.store("system" if system else "user")
+    if _stored(store, name, host) is None:
+        places = [
+            " --system" * (other.role == "system") + (f" --host {quoted(entry.host)}" if entry.host else "")
+            for other in sources.working_stores()
+            for known, entry in other.all_entries
+            if known == name
+        ]
+        meant = f"{name}{places[0]}" if places else nearest(name, sources.names())
+        raise FileError(
+            f"there is no profile {quoted(name)} in {tilde(store_path(system))}"
+            + (f" for {host}" if host else ""),
+            hint=f"gpuprofile remove {meant}" if meant else "gpuprofile list",
+        )
+    remove_profile(store_path(system), name, host)
+    tell(f"Removed {name} from {tilde(store_path(system))}")
+    with Machine() as machine:
+        _refresh_login(machine)
+        _report(machine, None, [])
+
+
+def use(
+    device: Device = None,
+    env: Annotated[
+        bool, typer.Option("--env", help="Pin and hook the active conda or virtual environment.")
+    ] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Take the choice back.")] = False,
+    memory: Memory = None,
+    require: Require = None,
+    pool: Pool = None,
+    min_free: MinFree = None,
+    jobs_per_gpu: JobsPerGpu = None,
+    timeout: Timeout = None,
+    unset: Unset = None,
+    force: Force = False,
+) -> None:
+    """Choose a device for this folder and those below it."""
+    given = {"memory": memory, "require": require, "pool": pool, "min_free": min_free}
+    given |= {"jobs_per_gpu": jobs_per_gpu, "timeout": timeout}
+    updates = read_updates(" ".join(device) if device else None, given, [], unset or [])
+    if clear == bool(updates):
+        raise UsageError("use needs either a device or --clear", hint="gpuprofile use cpu")
+    prefix = pins.active_environment() if env else None
+    path = os.path.join(prefix, PIN_FILE) if prefix else os.path.join(_working_folder(), PROJECT_FILE)
+    with Machine() as machine:
+        if clear:
+            _clear(path, prefix)
+            _report(machine, None, [])
+            return
+        content = read_file(path, False)
+        keys = keys_after(None if content is None else read_choice_file(path, content), updates)
+        sources = Sources(files_here())
+        sources.expand_keys(keys)
+        cards = [] if force else _checked(keys, sources, machine)
+        save_choice(path, updates)
+        tell(f"Saved {keys.get('device') or keys.get('profile') or 'no device'} in {tilde(path)}")
+        for problem in pins.hook_environment(prefix) if prefix else ():
+            warn(str(problem))
+        _report(machine, "environment" if env else "project", cards)
+
+
+def shell(
+    device: Device = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Take the choice back.")] = False,
+) -> None:
+    """Choose a device for this shell only."""
+    if clear == bool(device):
+        raise UsageError("shell needs either a device or --clear", hint="gpuprofile shell cpu")
+    with Machine() as machine:
+        spelling = checked_spelling(" ".join(device), machine) if device else ""
+        live_shell.send_choice(spelling)
+        os.environ["GPUPROFILE"] = spelling
+        _report(machine, None if clear else "variable", [])
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        raise FileError("the working folder no longer exists", hint="cd to one that does") from None
+
+
+def _stored(store: Store | None, name: str, host: str | None) -> Entry | None:
+    pattern = host and " ".join(host.lower().split())
+    entries = store.all_entries if store else []
+    return next((entry for known, entry in entries if known == name and entry.host == pattern), None)
+
+
+def _checked(keys: dict[str, str], sources: Sources, machine: Machine) -> list[Card]:
+    cards, warnings = check_keys(keys, sources, machine)
+    for warning in warnings:
+        warn(warning)
+    return cards
+
+
+def _clear(path: str, prefix: str | None) -> None:
+    if not os.path.lexists(path):
+        tell(f"There is no {tilde(path)} to clear")
+        return
+    pins.clear(path, prefix)
+    tell(f"Removed {tilde(path)}")
+
+
+def _refresh_login(machine: Machine) -> None:
+    for message in login.refresh(machine):
+        tell(message)
+
+
+def _report(machine: Machine, changed: str | None, cards: list[Card]) -> None:
+    """Say what is now in force, and what keeps the change to the source `changed` from counting."""
+    live_shell.nudge()
+    situation = Situation(os.environ, machine)
+    report_problems(situation)
+    device, lines = headline(situation, situation.selection())
+    tell("Now in force: ", (device, "bold green"), f"   {'; '.join(lines)}")
+    source = situation.choice["source"]
+    if changed and (situation.held_by or RANKS.index(source) < RANKS.index(changed)) and source != changed:
+        warn(f"that is shadowed here by {chosen_by(situation)}{_how_to_lift(situation)}")
+    python = discovery.python_on_path()
+    for warning in too_old_warnings(cards, python.sites if python else ()):
+        warn(warning)
+    if changed not in (None, "variable") and python and not python.is_hooked:
+        warn(f"{tilde(python.executable)}, the Python on PATH, has no hook (try: gpuprofile setup)")
+
+
+def _how_to_lift(situation: Situation) -> str:
+    if situation.held_by:
+        return f", which process {situation.held_by} holds until it ends"
+    command = {
+        "mask": "unset " + " ".join(name for name in MASKS if name in os.environ),
+        "variable": "gpuprofile shell --clear",
+        "project": f"gpuprofile use --clear, in {tilde(os.path.dirname(situation.choice.get('path', '')))}",
+        "environment": "gpuprofile use --env --clear",
+        "user": "gpuprofile remove default",
+    }.get(situation.choice["source"])
+    return f" (try: {command})" if command else ""

@@ -1,0 +1,120 @@
+"""`compare`: is the GPU faster, and was it even used?"""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from gpuprofile.cli.arguments import UsageError
+from gpuprofile.cli.options import AsJson, Device
+from gpuprofile.cli.output import Piece, console, show, show_json, show_table, tell, text
+from gpuprofile.jobs import compare as contest
+from gpuprofile.jobs.compare import Contender, is_tie, speedup
+from gpuprofile.jobs.run import CommandError
+from gpuprofile.profiles.quantities import show_size
+
+BAR = 14
+
+
+def compare(
+    context: typer.Context,
+    devices: Device = None,
+    runs: Annotated[int, typer.Option(min=1, max=10_000, help="Timed runs on each device.")] = 3,
+    warmup: Annotated[int, typer.Option(min=0, max=10_000, help="Untimed runs before them.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Time a command on several devices: compare cpu gpu:0 -- python train.py"""
+    command = context.obj[0]
+    if not devices or len(devices) < 2 or not command:
+        hint = "gpuprofile compare cpu gpu:0 -- python train.py"
+        raise UsageError("compare needs two devices or more, and a command after --", hint=hint)
+    with console(stderr=True).status("") as spinner:
+
+        def starting(selector: str, number: int) -> None:
+            step = (
+                f"warm-up {number + 1}/{warmup}" if number < warmup else f"run {number - warmup + 1}/{runs}"
+            )
+            spinner.update(text(f"{step} on {selector}")) if sys.stderr.isatty() else tell(
+                f"{step} on {selector}"
+            )
+
+        try:
+            contenders = contest.compare(devices, command, runs, warmup, starting)
+        except CommandError as error:
+            error.status = 1
+            raise
+    for contender in contenders:
+        if failure := contender.failure:
+            tell((f"{contender.selector} failed with status {failure.status}. Its last output:", "red"))
+            for line in failure.tail.expandtabs().splitlines() or ["(none)"]:
+                tell(f"  {line}")
+    baseline = next((contender for contender in contenders if not contender.failure), contenders[0])
+    if as_json:
+        show_json({"baseline": baseline.selector, "results": [_json(one, baseline) for one in contenders]})
+    else:
+        longest = max(contender.median or 0 for contender in contenders)
+        headers = ["device", "", ">median", ">spread", ">speed-up", ">host peak", ">GPU peak", "GPU used"]
+        show_table(headers, (_row(contender, baseline, longest) for contender in contenders))
+        show()
+    for line in _verdicts(contenders, baseline):
+        (tell if as_json else show)(line)
+    if any(contender.failure for contender in contenders):
+        raise typer.Exit(1)
+
+
+def _json(contender: Contender, baseline: Contender) -> dict[str, Any]:
+    return {
+        "selector": contender.selector,
+        "median_seconds": contender.median,
+        "spread_seconds": contender.spread,
+        "seconds": contender.times,
+        "speedup": speedup(contender, baseline),
+        "tie": contender is not baseline and is_tie(contender, baseline),
+        "gpu_used": contender.gpu_used,
+        "peak_host_memory": contender.peak_host_memory,
+        "peak_gpu_memory": contender.peak_gpu_memory,
+        "shared_cards": contender.shared_cards,
+        "status": contender.failure.status if contender.failure else 0,
+    }
+
+
+def _seconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def _row(contender: Contender, baseline: Contender, longest: float) -> list[Piece]:
+    factor, median = speedup(contender, baseline), contender.median
+    block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    peaks = (contender.peak_host_memory, contender.peak_gpu_memory)
+    return [
+        (contender.selector, "bold"),
+        ("failed", "red") if median is None else (block * max(round(BAR * median / longest), 1), "cyan"),
+        _seconds(median),
+        _seconds(contender.spread),
+        ""
+        if factor is None
+        else "tie"
+        if contender is not baseline and is_tie(contender, baseline)
+        else f"{factor:.2f}x",
+        *("" if peak is None else show_size(peak) for peak in peaks),
+        {True: "yes", False: "no", None: "unknown"}[contender.gpu_used],
+    ]
+
+
+def _verdicts(contenders: list[Contender], baseline: Contender) -> list[str]:
+    lines = []
+    for contender in contenders:
+        name, factor = contender.selector, speedup(contender, baseline)
+        if contender is not baseline and factor is not None:
+            gap = f"{factor:.2f} times as fast as" if factor > 1 else f"{1 / factor:.2f} times as slow as"
+            tied = f"{name} and {baseline.selector} tie: the difference is within the noise."
+            lines.append(tied if is_tie(contender, baseline) else f"{name} is {gap} {baseline.selector}.")
+        if not contender.on_cpu and not contender.failure and contender.gpu_used is False:
+            lines.append(f"The {name} run never touched the GPU. To see why: gpuprofile doctor")
+        if not contender.on_cpu and not contender.failure and contender.gpu_used is None:
+            lines.append(f"The driver cannot tell whether the {name} run used the GPU.")
+        if contender.shared_cards:
+            lines.append(
+                f"Others were using {', '.join(contender.shared_cards)}, which may have slowed the {name} run."
+            )
+    return lines

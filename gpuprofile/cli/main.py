@@ -1,0 +1,43 @@
+"""The entry point. `run`, `env` and `init` are served without typer; every error is reported here."""
+
+import os
+import sys
+
+from gpuprofile.errors import FileError, GpuProfileError, SelectorError
+from gpuprofile.startup.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+def report(error: GpuProfileError, label: str = "error") -> None:
+    lines = [f"{label}: {error.message}"]
+    lines += (
+        [f"  {'in' if isinstance(error, FileError) else 'set by'} {error.origin}"] if error.origin else []
+    )
+    lines += [f"  try: {error.hint}"] if error.hint else []
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def main() -> "NoReturn":
+    arguments = sys.argv[1:]
+    try:
+        from gpuprofile.cli import quick
+
+        if not quick.serve(arguments):
+            from gpuprofile.cli.app import serve
+
+            serve(arguments)
+        sys.stdout.flush()
+        status = 0
+    except GpuProfileError as error:
+        report(error)
+        usual = 125 if arguments[:1] == ["run"] else 2 if isinstance(error, SelectorError) else 1
+        status = getattr(error, "status", usual)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # the reader has what it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

@@ -1,0 +1,73 @@
+"""Applies the rules when the warm path has no outcome for this start, and leaves one for the next."""
+
+import os
+
+from . import RAW_ENVIRON, STATE, entry_for, look, read_entry
+from .rules import decide
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .shapes import Answer, Ask, Entry, Hook, Outcome, Question
+
+
+def asker(hook: "Hook") -> "Ask":
+    """Answers from the cache if it can, and otherwise from the resolver."""
+
+    def ask(question: "Question") -> "Answer":
+        if not look(hook) and not question[1]:
+            return {"plans": []}
+        name, key = entry_for(hook, question)
+        answer: Answer | None = read_entry(hook.places[2] + os.sep + name, key)
+        if answer is None:
+            from .cold import resolve
+
+            answer = resolve(hook.owner, question, hook.files, name, key)
+        return answer
+
+    return ask
+
+
+class _Traced:
+    """The environment, noting each variable that is read: an outcome holds for as long as those do."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, None] = {}
+
+    def get(self, name: str, default: "str | None" = None) -> "str | None":
+        self.names[name] = None
+        return os.environ.get(name, default)
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __getitem__(self, name: str) -> str:
+        return self.get(name) or ""
+
+
+def work_out(hook: "Hook", name: str, key: bytes) -> "Outcome":
+    """`name` and `key` are those of the entry that the warm path looked for."""
+    files, ask = hook.files, asker(hook)
+    traced: Any = _Traced()
+    answers: list[Answer] = []
+
+    def ask_and_note(question: "Question") -> "Answer":
+        answers.append(ask(question))
+        return answers[-1]
+
+    outcome = decide(traced, ask_and_note)
+    # A hold or a job is over too soon to be worth an entry.
+    passing = ":hold=" in os.environ.get(STATE, "") or outcome["choice"]["source"] == "scheduler"
+    if len(answers) == 1 and not passing and hook.files == files:
+        from .cache import cache_folder, write_entry
+
+        names: list[object] = [os.environ.encodekey(variable) for variable in traced.names]
+        entry: Entry = {"outcome": outcome, "names": names, "values": list(map(RAW_ENVIRON.get, names))}
+        if "boot" in answers[0]:
+            entry["boot"] = answers[0]["boot"]
+        if "expires" in answers[0]:
+            entry["expires"] = answers[0]["expires"]
+        if cache_folder() == hook.places[2]:
+            write_entry(hook.places[2] + os.sep + name, key, entry)
+    return outcome
