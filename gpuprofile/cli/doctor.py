@@ -1,0 +1,111 @@
+"""`doctor`: why the GPU is not used, and what fixes it."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpuprofile.cli.arguments import UsageError
+from gpuprofile.cli.options import AsJson
+from gpuprofile.cli.output import show, show_json, tell
+
+if TYPE_CHECKING:
+    from gpuprofile.doctor.facts import Facts
+    from gpuprofile.doctor.findings import Finding
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
+
+Script = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[SCRIPT]", help="A .py, .ipynb or .sh file. It is read, never run.", show_default=False
+    ),
+]
+Python = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Examine this Python or environment, not the one on PATH.")
+]
+Probe = Annotated[
+    bool, typer.Option("--probe", help="Also import each framework and run one small operation.")
+]
+Save = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write the facts to a file, for a bug report.")
+]
+Saved = Annotated[
+    str | None, typer.Option("--from", metavar="FILE", help="Judge saved facts instead of this machine.")
+]
+
+
+def doctor(
+    script: Script = None,
+    python: Python = None,
+    probe: Probe = False,
+    save: Save = None,
+    saved: Saved = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say why the GPU is not used, and what fixes it."""
+    if saved is not None and (python is not None or probe):
+        option = "--probe" if probe else "--python"
+        raise UsageError(f"{option} examines this machine, and --from another", hint=f"leave out {option}")
+    if "" in (script, python, save, saved):
+        raise UsageError("a path is empty", hint="gpuprofile doctor --help")
+    facts = _collect(script, python, probe) if saved is None else _load(saved, script)
+
+    from gpuprofile.doctor.diagnosis import diagnose
+    from gpuprofile.doctor.summary import summary
+
+    findings = diagnose(facts)
+    if as_json:
+        found = [{"what": label, "found": text} for label, text in summary(facts)]
+        show_json({"findings": [_as_json(finding) for finding in findings], "summary": found})
+    else:
+        _show(findings, summary(facts), facts.script.name if facts.script else "")
+    if save is not None:
+        from gpuprofile.doctor.saved import save as save_facts
+
+        save_facts(facts, save)
+        tell(f"Saved the facts to {save}, without your name or home folder.")
+    if any(finding.is_error for finding in findings):
+        raise typer.Exit(1)
+
+
+def _collect(script: str | None, python: str | None, probe: bool) -> "Facts":
+    from gpuprofile.doctor.collect.driver import DriverQuestions
+
+    with DriverQuestions(os.environ) as questions:
+        from gpuprofile.doctor.collect.gather import gather
+
+        announce = (lambda build: tell(f"Trying {build.title}...")) if probe else None
+        return gather(questions, python, script, announce)
+
+
+def _load(saved: str, script: str | None) -> "Facts":
+    from gpuprofile.doctor.saved import load
+    from gpuprofile.doctor.scripts.reading import read_script
+
+    facts = load(saved)
+    return facts._replace(script=read_script(script, facts.host.system)) if script else facts
+
+
+def _as_json(finding: "Finding") -> dict[str, Any]:
+    keys = ("code", "severity", "message", "evidence", "fix", "command", "framework", "line", "cell")
+    return {key: getattr(finding, key) for key in keys}
+
+
+def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str) -> None:
+    if all(finding.severity == "note" for finding in findings):
+        show(("Nothing wrong was found." if findings else "All clear.", "bold green"))
+        show()
+    for finding in findings:
+        place = [script, *([f"cell {finding.cell}"] if finding.cell else []), f"line {finding.line}: "]
+        label = (f"{finding.severity}: ", _STYLES[finding.severity])
+        show(label, ", ".join(place) if finding.line else "", finding.message, (f" [{finding.code}]", "dim"))
+        for line in finding.evidence:
+            show(f"  {line}")
+        if finding.remedy:
+            show(("  fix: ", "bold green"), finding.remedy.advice, ":" if finding.command else "")
+        if finding.command:
+            show("    ", (finding.command, "bold"))
+        show()
+    for name, text in rows:
+        show((f"  {name:<12}", "dim"), text)

@@ -1,0 +1,1 @@
+"""Says why the GPU is not used. Collecting facts and judging them are separate."""

@@ -1,0 +1,1 @@
+"""What to do about a finding, in commands that fit the machine."""

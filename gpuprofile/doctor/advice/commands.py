@@ -1,0 +1,84 @@
+"""Commands in the spelling of the examined machine's shell, installer and distribution."""
+
+import re
+import shlex
+
+from gpuprofile.doctor.facts import Facts, Host
+
+_DRIVER_PACKAGES = {
+    "ubuntu": "sudo ubuntu-drivers install",
+    "debian": "sudo apt install linux-headers-$(uname -r) nvidia-driver",
+    "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda",
+    "arch": "sudo pacman -S nvidia-open nvidia-utils",
+}
+
+
+def word(text: str, host: Host) -> str:
+    """Quoted if it has to be. A leading `~` is left for the shell to expand."""
+    if host.system == "windows":
+        return text if re.fullmatch(r"[\w~:\\/.=-]+", text) else f'"{text}"'
+    return "~/" + shlex.quote(text[2:]) if text.startswith("~/") else shlex.quote(text)
+
+
+def set_variable(name: str, value: str, host: Host) -> str:
+    return f'set "{name}={value}"' if host.system == "windows" else f"export {name}={word(value, host)}"
+
+
+def unset_variable(name: str, host: Host) -> str:
+    return f'set "{name}="' if host.system == "windows" else f"unset {name}"
+
+
+def search_first(folders: list[str], host: Host) -> str:
+    if host.system == "windows":
+        return set_variable("PATH", ";".join([*folders, "%PATH%"]), host)
+    joined = ":".join(word(folder, host) for folder in folders)
+    return f"export LD_LIBRARY_PATH={joined}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+
+
+def stop_searching(folder: str, host: Host) -> str:
+    """Takes a folder off LD_LIBRARY_PATH."""
+    without = f"tr : '\\n' | grep -vF {word(folder, host)} | paste -sd:"
+    return f'export LD_LIBRARY_PATH=$(echo "$LD_LIBRARY_PATH" | {without})'
+
+
+def folder_of(path: str) -> str:
+    """Of a path from any system."""
+    return re.sub(r"[\\/][^\\/]*$", "", path)
+
+
+def pip_install(facts: Facts, *arguments: str) -> str:
+    return _pip(facts, "install", arguments)
+
+
+def pip_uninstall(facts: Facts, *names: str) -> str:
+    return _pip(facts, "uninstall", names if facts.python.installer == "uv" else ("-y", *names))
+
+
+def _pip(facts: Facts, action: str, arguments: tuple[str, ...]) -> str:
+    python, *words = (word(text, facts.host) for text in (facts.python.executable, *arguments))
+    if facts.python.installer == "uv":
+        return " ".join(["uv pip", action, "--python", python, *words])
+    return " ".join([python, "-m pip", action, *words])
+
+
+def install_driver(host: Host, branch: int | None = None) -> str:
+    """With a `branch`, the driver of that branch. "" where the command is not known."""
+    family = next((name for name in host.distribution.split() if name in _DRIVER_PACKAGES), None)
+    if family is None or host.wsl or host.container:
+        return ""
+    if branch:
+        return f"sudo apt install nvidia-driver-{branch} && sudo reboot" if family == "ubuntu" else ""
+    return f"{_DRIVER_PACKAGES[family]} && sudo reboot"
+
+
+def reboot(host: Host) -> str:
+    """ "" inside a container, whose host is the one to reboot."""
+    if host.container:
+        return ""
+    return (
+        "shutdown /r /t 0"
+        if host.system == "windows"
+        else "wsl.exe --shutdown"
+        if host.wsl
+        else "sudo reboot"
+    )

@@ -1,0 +1,1 @@
+"""The links of the chain: pure functions from facts to findings."""

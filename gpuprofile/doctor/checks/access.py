@@ -1,0 +1,220 @@
+"""The first links: whether there is a card, and whether a container or WSL lets it through."""
+
+from collections.abc import Iterator
+
+from gpuprofile.doctor.advice.commands import search_first
+from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, BusCard, Facts, Host, Library
+from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines
+from gpuprofile.doctor.scene import Scene
+from gpuprofile.hardware.cards import Card
+
+WSL_LIBRARIES = "/usr/lib/wsl/lib"
+ASK_FOR_A_GPU = Remedy("ask the scheduler for a GPU; with Slurm", "srun --gres=gpu:1 COMMAND")
+_NVML_BLOCKED, _NVML_UNKNOWN = 17, 999
+_TOOLKIT = "the host needs the NVIDIA Container Toolkit, and no driver belongs inside"
+_PASS_NVIDIA = {
+    "kubernetes": Remedy("give the pod a card, with nvidia.com/gpu: 1 under resources.limits"),
+    "apptainer": Remedy("start the container with --nv", "apptainer exec --nv IMAGE COMMAND"),
+    "singularity": Remedy("start the container with --nv", "singularity exec --nv IMAGE COMMAND"),
+    "podman": Remedy(f"start it with the card; {_TOOLKIT}", "podman run --device nvidia.com/gpu=all IMAGE"),
+    "flatpak": Remedy("run the program outside the Flatpak sandbox", "flatpak-spawn --host COMMAND"),
+    "docker": Remedy(f"start the container with --gpus all; {_TOOLKIT}", "docker run --gpus all IMAGE"),
+}
+
+
+def on_bus(host: Host, vendor: str) -> list[BusCard]:
+    return [device for device in host.bus or () if device.vendor == vendor]
+
+
+def bus_lines(devices: list[BusCard]) -> list[str]:
+    """Evidence, for at most four."""
+    return [
+        f"on the bus: {VENDORS.get(device.vendor, device.vendor)} {device.name or 'device'}"
+        + (f" at {device.pci}, bound to {device.driver or 'no driver'}" if device.pci else "")
+        for device in devices[:4]
+    ]
+
+
+def is_stub(library: Library) -> bool:
+    return "/stubs/" in (library.path or "")
+
+
+def lacks_libraries(facts: Facts) -> bool:
+    """Whether NVML is absent. The toolkit's stub answers as if a driver were installed and not loaded."""
+    only_stubs = bool(facts.host.nvml) and all(map(is_stub, facts.host.nvml))
+    return facts.driver.state == "missing" or (only_stubs and facts.driver.state != "works")
+
+
+def no_card(scene: Scene) -> Iterator[Finding]:
+    facts, host = scene.facts, scene.facts.host
+    if scene.cards or host.wsl or host.module_version or on_bus(host, "nvidia"):
+        return
+    if host.container and host.bus is None:
+        return
+    # A bus without any display device may just be hidden from us, so an installed driver counts for more.
+    left_behind = (
+        facts.driver.state == "not-loaded" and host.bus is not None and (host.bus or host.module_kernels)
+    )
+    if not (lacks_libraries(facts) or facts.driver.state == "works" or left_behind):
+        return
+    wanted = VENDORS[VENDOR_OF.get(scene.build.backend, "nvidia") if scene.build else "nvidia"]
+    others = bus_lines(list(host.bus or ())) or [f"{card.label} is {card.title}" for card in facts.cards]
+    yield Finding(
+        "no-gpu",
+        f"this machine has no {wanted} card" if others else "this machine has no GPU",
+        lines(
+            *others,
+            not others and ("the PCI bus cannot be read" if host.bus is None else "none is on the PCI bus"),
+            "the NVIDIA driver lists none" if facts.driver.state == "works" else facts.driver.trouble,
+        ),
+        ASK_FOR_A_GPU
+        if facts.setting.in_job
+        else Remedy(
+            "no CUDA install can help; a CPU build of the framework will do, so use the CPU", USE_CPU
+        ),
+    )
+
+
+def container(scene: Scene) -> Iterator[Finding]:
+    facts, host, driver = scene.facts, scene.facts.host, scene.facts.driver
+    if facts.cuda.works or not (host.container or facts.setting.in_job):
+        return
+    lists_none = driver.state == "works" and not scene.cards
+    evidence = lines(
+        *bus_lines(on_bus(host, "nvidia")),
+        host.module_version and f"the host runs driver {host.module_version}",
+        not any("nvidia" in f.path or "dxg" in f.path for f in host.device_files)
+        and "there is no /dev/nvidia*",
+        "the driver lists no card" if lists_none else driver.detail and f"NVML: {driver.detail}",
+        *(f"{name}={value}" for name, value in facts.setting.variables.items() if name.startswith("NVIDIA_")),
+    )
+    shut_out = driver.state == "not-loaded" and (host.module_version or host.wsl)
+    if not host.container:
+        if lists_none:
+            yield Finding("container-no-gpu", "this job was given no card", evidence, ASK_FOR_A_GPU)
+    elif driver.code in (_NVML_BLOCKED, _NVML_UNKNOWN):
+        advice = (
+            "restart the container; a systemctl daemon-reload on the host takes the card from running ones"
+        )
+        restart = f"{host.container} restart CONTAINER" if host.container in ("docker", "podman") else ""
+        yield Finding(
+            "container-no-gpu", "this container has lost its card", evidence, Remedy(advice, restart)
+        )
+    elif lacks_libraries(facts) or lists_none or shut_out:
+        remedy = _PASS_NVIDIA.get(host.container, _PASS_NVIDIA["docker"])
+        yield Finding(
+            "container-no-gpu", f"this {host.container} container was given no card", evidence, remedy
+        )
+    elif driver.state == "works" and facts.cuda.state == "missing":
+        yield Finding(
+            "container-no-gpu",
+            "this container was given the card, but not the driver's CUDA library",
+            (*evidence, "libcuda.so.1 is not found"),
+            Remedy(
+                "start it with the compute capability",
+                "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility IMAGE",
+            ),
+        )
+
+
+def wsl(scene: Scene) -> Iterator[Finding]:
+    facts, host = scene.facts, scene.facts.host
+    if not host.wsl or facts.cuda.works:
+        return
+    first = next((library.path or "" for library in host.libcuda if not is_stub(library)), None)
+    kernel = lines(host.kernel and f"kernel {host.kernel}")
+    if host.wsl == 1:
+        remedy = Remedy("convert the distribution to WSL 2, from Windows", "wsl --set-version DISTRIBUTION 2")
+        yield Finding("wsl-setup", "this is WSL 1, which cannot reach a GPU", kernel, remedy)
+    elif first and "/usr/lib/wsl/" not in first and facts.driver.state != "hangs" and not host.container:
+        yield Finding(
+            "wsl-setup",
+            "a Linux driver shadows the one that Windows gives to WSL",
+            (f"{first} is found first", f"WSL's own belongs in {WSL_LIBRARIES}"),
+            Remedy(
+                "remove the Linux driver's packages; only the Windows driver is needed",
+                "sudo apt purge 'nvidia-driver-*' 'libnvidia-compute-*'"
+                if "debian" in host.distribution
+                else "",
+            ),
+        )
+    elif facts.driver.code == _NVML_BLOCKED or not any(file.path == "/dev/dxg" for file in host.device_files):
+        if not scene.cards:
+            cause = (
+                f"NVML: {facts.driver.detail}"
+                if facts.driver.code == _NVML_BLOCKED
+                else "there is no /dev/dxg"
+            )
+            remedy = Remedy(
+                "update WSL, on Windows 10 21H2 or later", "wsl.exe --update && wsl.exe --shutdown"
+            )
+            yield Finding("wsl-setup", "this WSL passes no GPU through", (*kernel, cause), remedy)
+    elif host.wsl_has_cuda and first is None:
+        remedy = Remedy("put it on the loader's path", search_first([WSL_LIBRARIES], host))
+        yield Finding("wsl-setup", f"the loader does not search {WSL_LIBRARIES}", kernel, remedy)
+
+
+def permission(scene: Scene) -> Iterator[Finding]:
+    """For every vendor. A scheduler bars the cards of other jobs, so one open card is enough."""
+    facts, host = scene.facts, scene.facts.host
+    ours = ("/dev/nvidia", "/dev/dxg") if scene.vendor == "nvidia" else ("/dev/kfd", "/dev/dri")
+    closed = [file for file in host.device_files if file.path.startswith(ours) and not file.opens]
+    denied = bool(scene.cards) and all(card.denied for card in _worth_using(scene.cards))
+    if scene.vendor == "nvidia":
+        denied = not facts.cuda.works and (denied or facts.driver.state == "denied" or bool(closed))
+    if not denied:
+        return
+    group = next(
+        (file.group for file in closed if file.mode & 0o060 and file.group not in ("root", "0")), None
+    )
+    if host.system == "windows":
+        remedy = Remedy("run it from an administrator's prompt, or reinstall the driver")
+    elif group and host.container:
+        remedy = Remedy(
+            f"add the user to group {group}, and log in again", f"docker run --group-add {group} IMAGE"
+        )
+    elif group:
+        remedy = Remedy(f"join group {group}, and log in again", f'sudo usermod -aG {group} "$USER"')
+    else:
+        paths = " ".join(file.path for file in closed) or " ".join(f"{start}*" for start in ours[:1])
+        remedy = Remedy("open them to all; SELinux or a cgroup can also bar them", f"sudo chmod a+rw {paths}")
+    yield Finding(
+        "device-permission",
+        f"you may not open the {VENDORS[scene.vendor]} device files",
+        lines(
+            *(f"{file.path} has mode {file.mode:04o} and group {file.group}" for file in closed[:4]),
+            scene.vendor == "nvidia" and facts.driver.detail and f"NVML: {facts.driver.detail}",
+        ),
+        remedy,
+    )
+
+
+def _worth_using(cards: tuple[Card, ...]) -> list[Card]:
+    return [card for card in cards if not card.integrated] or list(cards)
+
+
+def other_vendors_driver(scene: Scene) -> Iterator[Finding]:
+    """An AMD or Intel device that is on the bus, and that its driver does not offer for computing."""
+    host, vendor = scene.facts.host, VENDORS.get(scene.vendor, scene.vendor)
+    if scene.cards:
+        return
+    devices = on_bus(host, scene.vendor)
+    bound, evidence = {device.driver for device in devices}, tuple(bus_lines(devices))
+    module = "amdgpu" if scene.vendor == "amd" else "i915"
+    if host.container:
+        files = "--device /dev/kfd --device /dev/dri" if scene.vendor == "amd" else "--device /dev/dri"
+        remedy = Remedy("start it with the device files", f"docker run {files} IMAGE")
+        yield Finding("container-no-gpu", f"this container was not given the {vendor} card", evidence, remedy)
+    elif bound == {"radeon"}:
+        message = "this card runs on the radeon driver, which ROCm does not support"
+        yield Finding("gpu-too-old", message, evidence, Remedy("use the CPU", USE_CPU))
+    elif bound == {None}:
+        remedy = Remedy("load the module; a recent card may need a newer kernel", f"sudo modprobe {module}")
+        yield Finding("driver-missing", f"no driver is bound to the {vendor} card", evidence, remedy)
+    elif scene.facts.setting.in_job:
+        yield Finding("container-no-gpu", "this job was given no card", evidence, ASK_FOR_A_GPU)
+    else:
+        remedy = Remedy("see why in the kernel's log", f"sudo dmesg | grep -iE '{module}|kfd|drm'")
+        yield Finding(
+            "driver-not-loaded", f"no driver offers the {vendor} card for computing", evidence, remedy
+        )

@@ -1,0 +1,38 @@
+"""Whether the stored choice can be read, and whether it reaches the examined Python."""
+
+from collections.abc import Iterator
+
+from gpuprofile.doctor.advice.commands import word
+from gpuprofile.doctor.facts import Facts
+from gpuprofile.doctor.findings import Finding, Remedy, lines
+
+
+def files(facts: Facts) -> Iterator[Finding]:
+    for problem in facts.setting.problems:
+        if problem.kind != "card":
+            skipped = problem.kind == "skipped"
+            yield Finding(
+                "profile-broken",
+                problem.message,
+                lines(problem.origin and f"in {problem.origin}", skipped and "so that choice is skipped"),
+                Remedy(f"mend it (try: {problem.hint})" if problem.hint else "mend it, or remove it"),
+                "error" if skipped else "warning",
+                blocks=False,
+            )
+
+
+def hook(facts: Facts) -> Iterator[Finding]:
+    setting, python = facts.setting, facts.python
+    if setting.needs_hook and not python.hooked:
+        remedy = Remedy("hook it", f"gpuprofile setup --python {word(python.executable, facts.host)}")
+        if not python.can_be_hooked:
+            remedy = Remedy(
+                "this version cannot be hooked, so hook the shell that starts it", "gpuprofile setup"
+            )
+        yield Finding(
+            "hook-missing",
+            f"{python.executable} has no hook, so it will not get {setting.device or 'the stored profile'}",
+            lines(setting.origin and f"chosen by {setting.origin}"),
+            remedy,
+            "warning",
+        )

@@ -1,0 +1,101 @@
+"""The last links: whether the framework takes the card, the card has room, and the probe ran."""
+
+from collections.abc import Iterator
+
+from gpuprofile.doctor.advice.commands import set_variable, word
+from gpuprofile.doctor.facts import Build, Holder
+from gpuprofile.doctor.findings import Finding, Remedy, lines
+from gpuprofile.doctor.scene import Scene, named
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.masks import leading_number
+from gpuprofile.profiles.quantities import MIB, show_size
+
+CONTEXT = 512 * MIB  # what CUDA takes before the first tensor
+NEARLY_FULL = 0.9
+_FEWEST = "TF_MIN_GPU_MULTIPROCESSOR_COUNT"
+
+
+def small_card(scene: Scene, build: Build) -> Iterator[Finding]:
+    facts = scene.facts
+    sizes = {device.pci: device.multiprocessors for device in facts.cuda.devices}
+    counts = {card: count for card in scene.visible if (count := sizes.get(card.pci or ""))}
+    if build.framework != "tensorflow" or not counts or scene.will_pick:
+        return
+    stated = leading_number(facts.setting.variables.get(_FEWEST, ""))
+    fewest = min(8, max(counts.values())) if stated is None else stated
+    for card, count in counts.items():
+        if count < fewest:
+            evidence = (f"it has {count} multiprocessors, and TensorFlow wants {fewest}",)
+            remedy = Remedy("to use it, lower that floor", set_variable(_FEWEST, str(count), facts.host))
+            yield Finding("gpu-hidden", f"TensorFlow leaves out {named(card)}", evidence, remedy, "warning")
+
+
+def _shut(card: Card) -> str | None:
+    """Why a new program has no room on the card."""
+    if card.compute_mode == "prohibited":
+        return "is in prohibited compute mode"
+    if card.compute_mode == "exclusive" and any(not process.graphics for process in card.processes or ()):
+        return "is in exclusive mode, and taken"
+    free, total = card.memory_free, card.memory_total or 0
+    if free is None or card.shares_host_memory or card.integrated:
+        return None
+    if free < max(min(CONTEXT, total / 4), total * (1 - NEARLY_FULL)):
+        return f"has only {show_size(max(free, 0))} of {show_size(total)} free"
+    return None
+
+
+def busy(scene: Scene) -> Iterator[Finding]:
+    facts, cards = scene.facts, scene.visible
+    why = _shut(cards[0]) if cards and not scene.on_cpu else None
+    spare = next((card for card in scene.seen_under({}) if not _shut(card)), None)
+    if why is None or (scene.will_pick and spare):
+        return
+    card, known = cards[0], {holder.pid: holder for holder in facts.holders}
+    processes = sorted(card.processes or (), key=lambda process: -(process.memory or 0))
+    holders = [known.get(process.pid, Holder(process.pid)) for process in processes]
+    evidence = [
+        f"pid {holder.pid}"
+        + (f" ({holder.program}{', yours' * holder.same_user})" if holder.program else "")
+        + (f" holds {show_size(process.memory)}" if process.memory else " is on it")
+        for holder, process in zip(holders[:4], processes, strict=False)
+    ]
+    sharing = 'to share a card, give each program memory = "growth"'
+    if card.compute_mode == "prohibited" and not spare:
+        remedy = Remedy("allow computing on it", f"sudo nvidia-smi -i {card.index} -c DEFAULT")
+    elif spare:
+        remedy = Remedy(f"take a free card, such as {spare.label}", "gpuprofile run auto -- COMMAND")
+    elif holders and holders[0].same_user:
+        stop = "taskkill /PID" if facts.host.system == "windows" else "kill"
+        remedy = Remedy(f"stop that process; {sharing}", f"{stop} {holders[0].pid}")
+    else:
+        remedy = Remedy(
+            f"stop what holds it, or wait for the card; {sharing}", "gpuprofile run auto -- COMMAND"
+        )
+    # A program that may yet fit, or whose own job holds the card, is left to try.
+    no_room = card.compute_mode in ("prohibited", "exclusive") or (card.memory_free or 0) < CONTEXT
+    shared = facts.setting.shares_cards or scene.will_pick or any(holder.same_job for holder in holders)
+    yield Finding(
+        "gpu-busy",
+        f"{named(card)} {why}",
+        lines(*evidence, not evidence and card.memory_used and "its users cannot be seen from here"),
+        remedy,
+        blocks=card.compute_mode == "prohibited" or (no_room and not shared and len(cards) == 1),
+    )
+
+
+def probe(scene: Scene, build: Build) -> Iterator[Finding]:
+    result = build.probe
+    if result is None or result.outcome == "gpu" or (result.outcome == "cpu" and scene.on_cpu):
+        return
+    what = "ran on the CPU" if result.outcome == "cpu" else f"{result.outcome} at the {result.stage}"
+    python = word(scene.facts.python.executable, scene.facts.host)
+    remedy = Remedy(
+        "report it, with these facts", f"gpuprofile doctor --python {python} --probe --save facts.json"
+    )
+    if result.outcome == "hangs":
+        longer = set_variable("GPUPROFILE_PROBE_TIMEOUT", "600", scene.facts.host)
+        remedy = Remedy("if the machine is only slow, give the probe longer", longer)
+    elif result.stage == "import" and result.outcome != "cpu":
+        remedy = Remedy("read the whole error", f'{python} -X faulthandler -c "import {build.framework}"')
+    evidence = lines(result.devices and f"it lists {', '.join(result.devices)}", *result.detail)
+    yield Finding("probe-failed", f"{build.title} {what}, and nothing else explains it", evidence, remedy)

@@ -1,0 +1,1 @@
+"""Reads the machine, the environment and the installed frameworks into facts. Nothing is judged here."""

@@ -1,0 +1,106 @@
+"""What the operating system knows of the cards and the driver, without asking the driver."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Mapping
+
+from gpuprofile.doctor.collect.loader import Loader
+from gpuprofile.doctor.facts import BusCard, DeviceFile, Host, System
+from gpuprofile.hardware import sysfs
+from gpuprofile.hardware.sysfs import listing, read, rooted
+
+SYSTEM: System = "windows" if sys.platform == "win32" else "macos" if sys.platform == "darwin" else "linux"
+
+_CONTAINER_VARIABLES = {
+    "KUBERNETES_SERVICE_HOST": "kubernetes",
+    "APPTAINER_CONTAINER": "apptainer",
+    "SINGULARITY_CONTAINER": "singularity",
+}
+_CONTAINER_FILES = {"/.flatpak-info": "flatpak", "/run/.containerenv": "podman", "/.dockerenv": "docker"}
+_MODULE_FOLDERS = ("updates/dkms", "updates", "extra", "extra/nvidia", "extramodules", "kernel/drivers/video")
+_SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+
+
+def this_processor() -> str:
+    if sys.platform == "win32":
+        return "aarch64" if os.environ.get("PROCESSOR_ARCHITECTURE") == "ARM64" else "x86_64"
+    return os.uname().machine
+
+
+def read_host(environ: Mapping[str, str]) -> Host:
+    loader = Loader(SYSTEM, environ)
+    if sys.platform == "win32":
+        from gpuprofile.doctor.collect.windows import read_bus
+
+        return Host(SYSTEM, this_processor(), bus=read_bus(), libcuda=loader.every("nvcuda.dll"))
+    if SYSTEM == "macos":
+        return Host(SYSTEM, this_processor())
+    kernel = read(rooted("/proc/sys/kernel/osrelease")) or ""
+    module = read(rooted("/proc/driver/nvidia/version")) or ""
+    loaded = re.search(r"NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", module + " ")
+    names = re.findall(r'(?m)^ID(?:_LIKE)?="?([\w .-]*)', read(rooted("/etc/os-release")) or "")
+    secure_boot = read(rooted(_SECURE_BOOT))
+    return Host(
+        SYSTEM,
+        this_processor(),
+        distribution=" ".join(names),
+        kernel=kernel,
+        wsl=2 if sysfs.is_wsl() or "microsoft" in kernel else 1 if "Microsoft" in kernel else 0,
+        container=_container(environ),
+        bus=_bus(),
+        device_files=_device_files(),
+        module_version=loaded[1] if loaded else None,
+        module_is_open="Open Kernel Module" in module,
+        module_kernels=() if loaded else _kernels_with_module(),
+        secure_boot=None if secure_boot is None else secure_boot.endswith("\x01"),
+        libcuda=loader.every("libcuda.so.1"),
+        nvml=loader.every("libnvidia-ml.so.1"),
+        wsl_has_cuda=os.path.exists(rooted("/usr/lib/wsl/lib/libcuda.so.1")),
+    )
+
+
+def _container(environ: Mapping[str, str]) -> str | None:
+    named = [kind for variable, kind in _CONTAINER_VARIABLES.items() if environ.get(variable)]
+    marked = [kind for path, kind in _CONTAINER_FILES.items() if os.path.exists(rooted(path))]
+    return next(iter(named + marked), None)
+
+
+def _bus() -> tuple[BusCard, ...] | None:
+    if not listing(rooted("/sys/bus/pci/devices")):
+        return None
+    return tuple(
+        BusCard(device.vendor, device.pci, device.driver, sysfs.model_name(device.folder))
+        for device in sysfs.bus_devices()
+    )
+
+
+def _device_files() -> tuple[DeviceFile, ...]:
+    own = r"nvidia(?:\d+|ctl|-uvm)|kfd|dxg"
+    paths = [f"/dev/{name}" for name in listing(rooted("/dev")) if re.fullmatch(own, name)]
+    paths += [f"/dev/dri/{name}" for name in listing(rooted("/dev/dri")) if name.startswith("renderD")]
+    files = []
+    for path in paths:
+        try:
+            status = os.stat(rooted(path))
+        except OSError:
+            continue
+        opens = os.access(rooted(path), os.R_OK | os.W_OK)
+        files.append(DeviceFile(path, stat.S_IMODE(status.st_mode), _group(status.st_gid), opens))
+    return tuple(files)
+
+
+def _group(number: int) -> str:
+    named = re.search(rf"(?m)^([^:\n]+):[^:\n]*:{number}:", read(rooted("/etc/group"), 1 << 20) or "")
+    return named[1] if named else str(number)
+
+
+def _kernels_with_module() -> tuple[str, ...]:
+    def has_module(folder: str) -> bool:
+        files = (name for inner in _MODULE_FOLDERS for name in listing(f"{folder}/{inner}"))
+        index = read(f"{folder}/modules.dep", 1 << 23) or ""
+        return bool(re.search(r"/nvidia(?:[-_](?:current|open|\d+))*\.ko", "/".join(["", *files, index])))
+
+    modules = rooted("/lib/modules")
+    return tuple(kernel for kernel in listing(modules) if has_module(f"{modules}/{kernel}"))

@@ -1,0 +1,90 @@
+"""JAX's build facts: those of its CUDA plugin, or of a jaxlib from before the plugins."""
+
+import os
+import re
+
+from gpuprofile.doctor import tables
+from gpuprofile.doctor.collect.packages import Distribution, Packages, assignments, text_of
+from gpuprofile.doctor.facts import Backend, Build, Library
+
+_OTHER_DEVICES: dict[str, Backend | None] = {
+    r"jax_rocm\d*_plugin": "rocm",
+    r"jax_oneapi_plugin|intel_extension_for_openxla": "xpu",
+    r"libtpu(?:_nightly)?|jax_metal": None,
+}
+
+
+def read_build(packages: Packages) -> Build | None:
+    located = packages.locate("jax", "jax")
+    if located is None:
+        return None
+    build, found = located
+    if not found:
+        return build
+    parts = packages.anywhere(r"jaxlib|jax_cuda\d+_(?:plugin|pjrt)")
+    stated = assignments(os.path.join(build.folder, "version.py")) or {}
+    build = build._replace(
+        distributions=build.distributions | {name: part.version for name, part in parts.items()},
+        oldest_jaxlib=text_of(stated.get("_minimum_jaxlib_version")),
+    )
+    if "jaxlib" not in parts:
+        from_source = any(os.path.isdir(os.path.join(site, "jaxlib")) for site in packages.sites)
+        return build._replace(absent=build.absent or (() if from_source else ("jaxlib",)))
+    jaxlib = parts["jaxlib"]
+    home = os.path.join(os.path.dirname(jaxlib.folder), "jaxlib")
+    build = build._replace(absent=build.absent or packages.lost({"": jaxlib}, "jaxlib/version.py"))
+    plugins = sorted(
+        (name for name in parts if name != "jaxlib"),
+        key=lambda name: (parts[name].version == jaxlib.version, name),
+    )
+    if plugins:
+        return _with_plugin(build, plugins[-1].split("-")[1].removeprefix("cuda"), parts, packages)
+    conda_build = (packages.conda_package("jaxlib") or ("", ""))[1] if build.from_conda else ""
+    if match := re.search(r"cuda(1\d)(\d?)(?:\.cudnn(\d)(\d?))?", f"{jaxlib.version} {conda_build}"):
+        cuda, cudnn = (".".join(filter(None, pair)) for pair in (match.group(1, 2), match.group(3, 4)))
+        build = build._replace(backend="cuda", cuda=cuda, cudnn=cudnn or None)
+        return build._replace(
+            libraries=_libraries(build, packages, is_plugin=False),
+            absent_compilers=packages.absent_compilers(os.path.join(home, "cuda")),
+        )
+    for names, backend in _OTHER_DEVICES.items():
+        if packages.anywhere(names):
+            return build._replace(backend=backend)
+    built_by_hand = os.path.exists(os.path.join(home, "cuda", "_solver.so"))
+    return build._replace(backend="rocm" if "rocm" in jaxlib.version else None if built_by_hand else "cpu")
+
+
+def _with_plugin(build: Build, major: str, parts: dict[str, Distribution], packages: Packages) -> Build:
+    names = [f"jax-cuda{major}-plugin", f"jax-cuda{major}-pjrt"]
+    found = {name: parts[name] for name in names if name in parts}
+    absent = [name for name in names if name not in found]
+    absent += packages.lost(found, f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so")
+    build = build._replace(backend="cuda", cuda=major, absent=build.absent or tuple(absent))
+    if build.absent:
+        return build
+    plugin = found[names[0]]
+    site = os.path.dirname(plugin.folder)
+    build = build._replace(cudnn=text_of(plugin.requirement("nvidia-cudnn")))
+    extra = () if plugin.requirement("nvidia-cuda-cupti") is None else ("cupti",)
+    return build._replace(
+        libraries=_libraries(tables.completed(build), packages, is_plugin=True, extra=extra),
+        absent_compilers=packages.absent_compilers(
+            f"{site}/jaxlib/cuda",
+            f"{site}/jax_plugins/xla_cuda{major}/cuda",
+            f"{site}/jax_cuda{major}_plugin/cuda",
+        ),
+    )
+
+
+def _libraries(
+    build: Build, packages: Packages, is_plugin: bool, extra: tuple[str, ...] = ()
+) -> tuple[Library, ...]:
+    """The plugin loads pip's copies before the loader is asked."""
+    parts = ("cudart", "cublas", "cufft", "cusolver", "cusparse", *extra)
+    suffixes = {part: tables.library_suffix(part, build.cuda) for part in parts}
+    suffixes["cudnn"] = tables.dotted(tables.numbers(build.cudnn)[:1])
+    pip, loader = packages.pip_libraries, packages.loader
+    first, then = (pip, packages.conda_libraries) if is_plugin else ([], pip + packages.conda_libraries)
+    return tuple(
+        loader.find(loader.file_name(p, suffix), first, then) for p, suffix in suffixes.items() if suffix
+    )

@@ -1,0 +1,95 @@
+"""The choice in force, the variables that matter, and what is wrong in the files."""
+
+from collections.abc import Iterator, Mapping
+
+from gpuprofile.doctor.facts import Problem, Setting
+from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
+from gpuprofile.selection.matching import match
+from gpuprofile.selection.resolver import selector_of
+from gpuprofile.selection.situation import Situation
+from gpuprofile.selection.sources import Source
+from gpuprofile.startup import CUDA, MASKS, ORDER, STATE, UNTRUSTED
+from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.schedulers import SCHEDULERS
+from gpuprofile.textfile import tilde
+
+# No other variable is ever collected, so none can reach a saved file.
+VARIABLES = (
+    *MASKS,
+    ORDER,
+    "NVIDIA_VISIBLE_DEVICES",
+    "NVIDIA_DRIVER_CAPABILITIES",
+    "JAX_PLATFORMS",
+    "JAX_PLATFORM_NAME",
+    "XLA_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
+    "PYTORCH_NVML_BASED_CUDA_CHECK",
+)
+
+
+def setting_of(choice: Mapping[str, str], environ: Mapping[str, str]) -> Setting:
+    """`environ` has the choice applied."""
+    ours = recorded(read_record(environ.get(STATE)))
+    named = {"run": "gpuprofile run", "variable": "GPUPROFILE", "scheduler": "the scheduler"}
+    return Setting(
+        choice["source"],
+        choice.get("device"),
+        named.get(choice["source"]) or tilde(choice.get("path", "")) or None,
+        choice.get("instead_of"),
+        variables={name: environ[name] for name in VARIABLES if name in environ},
+        ours=tuple(name for name in VARIABLES if name in environ and ours.get(name) == environ[name]),
+        in_job="SLURMD_NODENAME" in environ or any(environ.get(variable) for variable, _ in SCHEDULERS),
+        shares_cards=choice.get("jobs_per_gpu", "1") != "1",
+    )
+
+
+def read_setting(situation: Situation, before: Mapping[str, str]) -> Setting:
+    """`before` is the environment that the situation was made from."""
+    choice = situation.choice
+    beaten = next((source for source in situation.shadowed() if "device" in source.profile.keys), None)
+    changes = situation.outcome["changes"].keys() - {STATE}
+    return setting_of(choice, situation.environ)._replace(
+        shell_has_mask=CUDA in before,
+        stored=beaten.profile.keys["device"] if beaten else None,
+        stored_origin=beaten.origin() if beaten else None,
+        needs_hook=bool(changes)
+        or (choice["source"] != "run" and ("pending" in choice or "require" in choice)),
+        problems=tuple(_problems(situation)),
+    )
+
+
+def _problems(situation: Situation) -> Iterator[Problem]:
+    skipped = set()
+    for source in situation.ranked:
+        try:
+            situation.resolver.plan(
+                source, {}, situation.choice["source"] not in ("run", "mask", "scheduler")
+            )
+        except DriverError:
+            continue  # the driver's own finding says it
+        except GpuProfileError as error:
+            skipped.add(str(error))
+            no_card = _names_no_card(source, situation)
+            yield Problem(
+                "card" if no_card else "skipped", error.message, error.origin, error.hint, source.name
+            )
+        else:
+            break
+    for problem in situation.file_problems():
+        if str(problem) not in skipped:
+            yield Problem("unused", problem.message, problem.origin, problem.hint)
+    for path in situation.sources.ignored:
+        yield Problem(
+            "unused", f"it {UNTRUSTED}, so it does not count", tilde(path), "make your own copy of it"
+        )
+
+
+def _names_no_card(source: Source, situation: Situation) -> bool:
+    selector = selector_of(source.choice())
+    try:
+        if not source.error and selector.names_cards:
+            match(selector, situation.machine.inventory)
+    except GpuProfileError as error:
+        return isinstance(error, NoSuchCardError)
+    return False

@@ -1,0 +1,77 @@
+"""PyTorch's build facts."""
+
+import mmap
+import os
+import re
+
+from gpuprofile.doctor.collect.elf import Links, read_links
+from gpuprofile.doctor.collect.packages import Packages, assignments, text_of
+from gpuprofile.doctor.facts import Backend, Build, Library
+from gpuprofile.doctor.tables import numbers
+
+_BACKENDS: dict[str, Backend] = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
+_ARCHITECTURES = re.compile(rb"(?:sm|compute)_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+")
+_NVIDIAS = re.compile(r"lib(?:cu(?!da\.so)|nccl|nvrtc|nvJitLink|nvshmem|nvToolsExt)")
+
+
+def read_build(packages: Packages) -> Build | None:
+    located = packages.locate("torch", "torch")
+    if located is None:
+        return None
+    build, found = located
+    stated = assignments(os.path.join(build.folder, "version.py")) or {}
+    if "__version__" not in stated:
+        return build._replace(absent=build.absent or (("torch/version.py",) if found else ()))
+    on_windows = packages.loader.on_windows
+    bindings = "lib/torch_python.dll" if on_windows else "lib/libtorch_python.so"
+    backend: Backend | None = next((kind for key, kind in _BACKENDS.items() if stated.get(key)), "cpu")
+    if backend == "cpu" and ("cuda" not in stated or packages.anywhere("torch_(?:directml|xla|npu)")):
+        backend = None
+    kernels = "lib/torch_cuda.dll" if on_windows else "lib/libtorch_cuda.so"
+    vital = [bindings, kernels] if backend == "cuda" else [bindings]
+    build = build._replace(
+        version=text_of(stated["__version__"]),
+        backend=backend,
+        absent=build.absent or packages.lost(found, *(f"torch/{file}" for file in vital)),
+    )
+    if backend != "cuda" or build.absent:
+        return build
+    return build._replace(
+        cuda=text_of(stated["cuda"]),
+        cudnn=text_of(found["torch"].requirement("nvidia-cudnn")) if found else None,
+        architectures=_architectures(os.path.join(build.folder, bindings)),
+        libraries=() if on_windows else _libraries(build, packages),  # Windows wheels carry their own
+    )
+
+
+def _architectures(path: str) -> tuple[str, ...]:
+    """The string that `torch.cuda.get_arch_list` splits. A build for one architecture is missed."""
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            at = data.find(b"sm_")
+            while at >= 0:
+                if match := _ARCHITECTURES.match(data[at : at + 1024]):
+                    return tuple(match[0].decode().split())
+                at = data.find(b"sm_", at + 1)
+    except (OSError, ValueError):
+        pass
+    return ()
+
+
+def _libraries(build: Build, packages: Packages) -> tuple[Library, ...]:
+    """It links them, so its own files name them. If the loader fails, it tries pip's folders itself."""
+    loader, libraries = packages.loader, {}
+    own = [os.path.join(build.folder, "lib"), *packages.pip_libraries, *packages.conda_libraries]
+    for file in ("libtorch_cuda.so", "libtorch_global_deps.so"):
+        links = read_links(os.path.join(build.folder, "lib", file)) or Links()
+        for name in filter(_NVIDIAS.match, links.needed):
+            if name not in libraries:
+                libraries[name] = loader.find(name, links.rpath, [*links.runpath, *own])
+    # cuSPARSE looks for nvJitLink itself, on LD_LIBRARY_PATH first. From 2.6 PyTorch loads pip's beforehand.
+    sparse = libraries.get("libcusparse.so.12")
+    if sparse and sparse.path and numbers(build.version) < (2, 6):
+        links = read_links(sparse.path) or Links()
+        for name in links.needed:
+            if "nvJitLink" in name:
+                libraries[name] = loader.find(name, links.rpath, [*links.runpath, *own])
+    return tuple(libraries.values())

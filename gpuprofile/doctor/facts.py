@@ -1,0 +1,209 @@
+"""What doctor collects: plain records, in which None means "not known".
+
+`--save` writes these under their field names, so they are a released format: add fields, with
+defaults, and neither rename nor remove one.
+"""
+
+from typing import Literal, NamedTuple
+
+from gpuprofile.hardware.cards import Card, Driver
+
+System = Literal["linux", "windows", "macos"]
+Framework = Literal["tensorflow", "torch", "jax"]
+Backend = Literal["cuda", "rocm", "xpu", "cpu"]
+
+TITLES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
+VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
+VENDOR_OF: dict[Backend | None, str] = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}
+
+
+class BusCard(NamedTuple):
+    vendor: str
+    pci: str | None = None
+    driver: str | None = None  # the kernel driver that is bound to it
+    name: str | None = None
+
+
+class DeviceFile(NamedTuple):
+    path: str
+    mode: int = 0o666
+    group: str = "root"
+    opens: bool = True
+
+
+class Library(NamedTuple):
+    """A file that is wanted, and the copy that would be loaded."""
+
+    name: str
+    path: str | None = None
+    version: str | None = None
+    elsewhere: str | None = None  # a copy in a folder that is not searched
+    others: tuple[str, ...] = ()  # the same library under another version's name
+
+
+class Host(NamedTuple):
+    system: System = "linux"
+    processor: str = "x86_64"
+    distribution: str = ""  # ID and ID_LIKE of os-release
+    kernel: str = ""
+    wsl: int = 0
+    container: str | None = None
+    bus: tuple[BusCard, ...] | None = None
+    device_files: tuple[DeviceFile, ...] = ()
+    module_version: str | None = None  # of NVIDIA's kernel module, if it is loaded
+    module_is_open: bool = False
+    module_kernels: tuple[str, ...] = ()  # the kernels that have the module on disk
+    secure_boot: bool | None = None
+    libcuda: tuple[Library, ...] = ()  # every copy, the one that is loaded first
+    nvml: tuple[Library, ...] = ()
+    wsl_has_cuda: bool = False  # the Windows driver has put its library into WSL
+
+    @property
+    def has_windows_driver(self) -> bool:
+        return self.system == "windows" or bool(self.wsl)
+
+
+class CudaDevice(NamedTuple):
+    name: str
+    pci: str
+    multiprocessors: int | None = None
+    capability: tuple[int, int] | None = None
+
+
+class Cuda(NamedTuple):
+    """CUDA's start with no mask, and its devices in its default order."""
+
+    state: Literal["answers", "missing", "hangs", "crashes", "unasked"] = "unasked"
+    code: int | None = None  # cuInit's
+    detail: str = ""
+    devices: tuple[CudaDevice, ...] = ()
+
+    @property
+    def works(self) -> bool:
+        return self.code == 0 and bool(self.devices)
+
+
+class Holder(NamedTuple):
+    """A process on a card that has no room."""
+
+    pid: int
+    program: str | None = None
+    same_user: bool = False
+    same_job: bool = False
+
+
+class Problem(NamedTuple):
+    """Something wrong in a store, a pin, a project file or GPUPROFILE."""
+
+    kind: Literal["card", "skipped", "unused"]  # names no card; was skipped; is in no choice's way
+    message: str
+    origin: str | None = None
+    hint: str | None = None
+    source: str | None = None
+
+
+class Setting(NamedTuple):
+    """The choice in force, and the variables that a program starts with."""
+
+    source: str = "none"
+    device: str | None = None
+    origin: str | None = None
+    instead_of: str | None = None  # what was chosen before a job without a GPU made it cpu
+    variables: dict[str, str] = {}  # noqa: RUF012  # never changed
+    ours: tuple[str, ...] = ()  # the variables that gpuprofile set
+    shell_has_mask: bool = False
+    in_job: bool = False
+    shares_cards: bool = False
+    stored: str | None = None  # the highest choice that the one in force beats
+    stored_origin: str | None = None
+    needs_hook: bool = False
+    problems: tuple[Problem, ...] = ()
+
+
+class Python(NamedTuple):
+    executable: str = "python"
+    version: tuple[int, int] | None = None
+    hooked: bool = True
+    installer: Literal["pip", "uv"] = "pip"
+    can_be_hooked: bool = True
+
+
+class Probe(NamedTuple):
+    outcome: Literal["gpu", "cpu", "fails", "hangs", "crashes"]
+    stage: str = "import"  # how far it came
+    devices: tuple[str, ...] = ()
+    detail: tuple[str, ...] = ()
+
+
+class Build(NamedTuple):
+    """An installed framework, as its files describe it."""
+
+    framework: Framework
+    version: str | None = None
+    folder: str = ""
+    distributions: dict[str, str] = {}  # noqa: RUF012  # name to version; never changed
+    backend: Backend | None = None
+    cuda: str | None = None
+    cudnn: str | None = None  # the oldest that it accepts
+    architectures: tuple[str, ...] = ()  # sm_86 is machine code, compute_90 is PTX
+    from_conda: bool = False
+    absent: tuple[str, ...] = ()  # files of a whole install that are not there
+    oldest_jaxlib: str | None = None
+    libraries: tuple[Library, ...] = ()
+    absent_compilers: tuple[str, ...] = ()
+    probe: Probe | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{TITLES[self.framework]} {self.version or ''}".strip()
+
+    @property
+    def own_distributions(self) -> dict[str, str]:
+        return {
+            name: version for name, version in self.distributions.items() if not name.startswith("nvidia-")
+        }
+
+    @property
+    def installed_cudnn(self) -> str | None:
+        """The version that would be loaded."""
+        library = self.library("cudnn")
+        return library.version if library else None
+
+    def library(self, part: str) -> Library | None:
+        return next((library for library in self.libraries if part in library.name), None)
+
+
+class Step(NamedTuple):
+    """One thing that a script does about devices."""
+
+    kind: Literal["mask", "late", "ineffective", "device"]
+    line: int
+    cell: int | None = None
+    mask: str | None = None  # the CUDA mask that is set, or in force at a device; None if it is not known
+    inherits: bool = False  # a mask from outside wins, or at a device, none has been set
+    unexported: bool = False  # it counts only if the shell exports the mask already
+    index: int = 0  # type: ignore[assignment]  # of the device
+    sure: bool = True  # it does not depend on a condition
+    detail: str = ""
+    fix: str = ""
+
+
+class Script(NamedTuple):
+    name: str
+    steps: tuple[Step, ...] = ()
+    frameworks: tuple[str, ...] = ()  # those that it imports
+    unread: tuple[str, ...] = ()  # why parts of it were passed over
+    sets_order: bool = False  # to PCI_BUS_ID
+    for_scheduler: bool = False  # it is a batch script
+
+
+class Facts(NamedTuple):
+    host: Host
+    driver: Driver
+    cards: tuple[Card, ...] = ()
+    cuda: Cuda = Cuda()
+    holders: tuple[Holder, ...] = ()
+    setting: Setting = Setting()
+    python: Python = Python()
+    builds: tuple[Build, ...] = ()
+    script: Script | None = None

@@ -1,0 +1,90 @@
+"""What a check returns."""
+
+from typing import Literal, NamedTuple
+
+USE_CPU = "gpuprofile set default cpu"
+
+# In the order of the chain. docs/doctor.md has an entry for each.
+CODES = (
+    "no-gpu",
+    "container-no-gpu",
+    "wsl-setup",
+    "driver-missing",
+    "driver-not-loaded",
+    "driver-mismatch",
+    "driver-hangs",
+    "device-permission",
+    "gpu-lost",
+    "libcuda-stub",
+    "cuda-init-failed",
+    "mask-invalid",
+    "mask-hides-all",
+    "mask-missing-card",
+    "mask-overridden",
+    "order-mismatch",
+    "platform-forced",
+    "install-broken",
+    "windows-unsupported",
+    "gpu-too-old",
+    "gpu-too-new",
+    "cpu-build",
+    "driver-too-old",
+    "library-missing",
+    "library-version",
+    "compiler-missing",
+    "gpu-hidden",
+    "gpu-busy",
+    "probe-failed",
+    "profile-broken",
+    "hook-missing",
+    "script-mask-late",
+    "script-mask-overrides",
+    "script-mask-missing-card",
+    "script-mask-ineffective",
+    "script-device-index",
+    "not-known",
+)
+
+
+class Remedy(NamedTuple):
+    advice: str
+    command: str = ""  # to paste; it follows the advice
+
+
+class Finding(NamedTuple):
+    code: str
+    message: str
+    evidence: tuple[str, ...] = ()
+    remedy: Remedy | None = None
+    severity: Literal["error", "warning", "note"] = "error"
+    blocks: bool = True  # false for an error that still leaves a program a card
+    framework: str | None = None
+    line: int | None = None
+    cell: int | None = None
+
+    @property
+    def fix(self) -> str | None:
+        return ": ".join(filter(None, self.remedy or ())) or None
+
+    @property
+    def command(self) -> str | None:
+        return (self.remedy and self.remedy.command) or None
+
+    @property
+    def is_error(self) -> bool:
+        return self.severity == "error"
+
+    @property
+    def stops(self) -> bool:
+        """Whether it keeps a program off the GPU."""
+        return self.is_error and self.blocks
+
+
+def not_known(what: str) -> Finding:
+    """A check that could not be made."""
+    return Finding("not-known", what, severity="note")
+
+
+def lines(*candidates: object) -> tuple[str, ...]:
+    """Evidence, without the pieces that were not there: `lines(version and f"module {version}")`."""
+    return tuple(candidate for candidate in candidates if candidate and isinstance(candidate, str))

@@ -1,0 +1,1 @@
+"""Reads what a script does about devices, without running it."""

@@ -1,0 +1,173 @@
+"""What a Python program's statements do to its mask and to CUDA."""
+
+import re
+from typing import NamedTuple
+
+from gpuprofile.doctor.scripts import calls
+from gpuprofile.doctor.scripts.shell import ShellReader
+from gpuprofile.doctor.scripts.trace import OUTSIDE, UNKNOWN, InForce, ScriptSyntaxError, Trace, device_number
+from gpuprofile.doctor.scripts.values import Constant, Inherited, Value, is_on_card, plain
+from gpuprofile.hardware.masks import BUS_ORDER
+from gpuprofile.startup import CUDA, ORDER
+
+SET_IT = f'write os.environ["{CUDA}"] = "NUMBERS", before CUDA starts'
+IN_A_NOTEBOOK = f"use %env {CUDA}=NUMBERS, before CUDA starts"
+
+
+class Start(NamedTuple):
+    """Where CUDA was started."""
+
+    line: int
+    cell: int | None
+    by: str
+
+
+class State(NamedTuple):
+    in_force: InForce = OUTSIDE
+    started: Start | None = None
+
+    def joined(self, other: "State") -> "State":
+        """After two branches. A mask that is set only where none is inherited is a default."""
+        masks = {self.in_force, other.in_force}
+        defaults = masks - {OUTSIDE} if len(masks) > 1 and all(mask.inherits for mask in masks) else masks
+        return State(defaults.pop() if len(defaults) == 1 else UNKNOWN, self.started or other.started)
+
+
+class Context(NamedTuple):
+    """What the conditions around a statement have asked."""
+
+    sure: bool = True
+    asked_for_mask: bool = False
+    counted_cards: bool = False
+
+
+class Effects:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.state, self.context = State(), Context()
+        self.is_eager = not calls.BUILDS_A_GRAPH.search(trace.text)
+        self.checks_by_nvml = "PYTORCH_NVML_BASED_CUDA_CHECK" in trace.text
+        self._named_early: list[int] = []  # the device steps from before CUDA's start
+
+    def forget_early_devices(self) -> None:
+        """No later mask can change what the devices named so far mean."""
+        self._named_early = []
+
+    def start_cuda(self, line: int, by: str) -> None:
+        if not self.state.started:
+            self.state = self.state._replace(started=Start(line, self.trace.cell, by))
+            self.forget_early_devices()
+
+    def set_variable(self, name: object, value: Value, line: int, as_default: bool = False) -> None:
+        if not isinstance(name, str):
+            return
+        self.trace.sets_order |= (name, plain(value)) == (ORDER, BUS_ORDER)
+        if not self.trace.is_mask(name):
+            self.trace.check_name(name, line)
+        elif isinstance(value, Constant) and not isinstance(value.value, str):
+            detail = f"the value must be text, so {value.value!r} raises TypeError"
+            self.trace.ineffective(line, detail, SET_IT)
+        elif isinstance(value, Inherited):
+            self.set_mask(InForce(value.default), line)
+        else:
+            self.set_mask(InForce(plain(value), as_default or self.context.asked_for_mask), line)
+
+    def set_mask(self, mask: InForce, line: int) -> None:
+        before, started = self.state
+        if mask == OUTSIDE or (mask.inherits and not before.inherits):  # there is one already
+            self.state = self.state._replace(in_force=UNKNOWN if before == OUTSIDE else before)
+        elif started:
+            if mask.mask is None or mask != before:
+                where = f"line {started.line}" + f" of cell {started.cell}" * (
+                    started.cell != self.trace.cell
+                )
+                detail = f"{started.by} on {where} has started CUDA, which reads the mask only once"
+                restart = ", and restart the kernel" if self.trace.cell else ""
+                once = "give each card a process of its own" if started.line > line and not restart else ""
+                self.trace.add("late", line, detail=detail, fix=once or f"set it before {where}{restart}")
+        else:
+            fix = "delete the line" + ("" if mask.inherits else ", or use os.environ.setdefault")
+            self.trace.add("mask", line, sure=self.context.sure, fix=fix, **mask._asdict())
+            self.state = self.state._replace(in_force=mask)
+            for at in self._named_early:
+                self.trace.steps[at] = self.trace.steps[at]._replace(mask=mask.mask, inherits=mask.inherits)
+
+    def use_device(self, value: Value, line: int) -> None:
+        """A name such as `cuda:1` is reported where it is written, and a bare number where it is used."""
+        if not isinstance(value, Constant) or self.context.counted_cards:
+            return
+        for item in value.value if isinstance(value.value, list) else [value.value]:
+            number = item if type(item) is int else device_number(item)
+            if number is not None and 0 < number < 10_000:
+                if not self.state.started:
+                    self._named_early.append(len(self.trace.steps))
+                at, cell = (value.line, value.cell) if isinstance(item, str) else (line, self.trace.cell)
+                detail = item if isinstance(item, str) else f"device {item}"
+                self.trace.add(
+                    "device", at, cell=cell, index=number, detail=detail, **self.state.in_force._asdict()
+                )
+
+    def start_program(self) -> None:
+        """A mask that is too late for this process still reaches its children."""
+        self.trace.steps = [step for step in self.trace.steps if step.kind != "late"]
+        self.forget_early_devices()
+
+    def run_shell(self, command: str | None, line: int, by: str) -> None:
+        ends = (f"{by} runs a shell that ends at once", IN_A_NOTEBOOK if by[0] in "!%" else SET_IT)
+        reader = ShellReader(self.trace, UNKNOWN if self.state.started else self.state.in_force, ends)
+        try:
+            reader.read(command or "", line)
+        except ScriptSyntaxError:
+            return  # a piece of a command that is put together elsewhere
+        if command is None or reader.last_program:
+            self.start_program()
+
+    def call(self, name: str, arguments: list[Value], keywords: dict[str, Value], line: int) -> None:
+        first = next(iter(arguments), None)
+        if name in ("os.putenv", "os.environ.setdefault", "os.environ.__setitem__") and len(arguments) == 2:
+            self.set_variable(plain(first), arguments[1], line, as_default=name.endswith("setdefault"))
+        elif name == "os.environ.update":
+            for variable, value in {
+                **(plain(first) if isinstance(plain(first), dict) else {}),
+                **keywords,
+            }.items():
+                self.set_variable(variable, value, line)
+        elif name in ("os.environ.pop", "os.unsetenv") and self.trace.is_mask(plain(first)):
+            self.set_mask(UNKNOWN, line)
+        elif name == "gpuprofile.use":
+            self.state = self.state._replace(in_force=UNKNOWN)
+        elif name == "get_ipython().run_line_magic" and plain(first) in ("env", "set_env") and arguments[1:]:
+            # IPython keeps any quotes in the value.
+            if match := re.fullmatch(r"(\S+?)(?:\s*=\s*|\s+)(.*)", str(plain(arguments[1]) or "").strip()):
+                value = None if re.search(r"[${]", match[2]) else Constant(match[2], line, self.trace.cell)
+                self.set_variable(match[1], value, line)
+        elif calls.RUNS_A_SHELL.fullmatch(name):
+            command = plain(first) if isinstance(plain(first), str) else None
+            self.run_shell(command, line, "!" if name.startswith("get_ipython") else name)
+        elif calls.STARTS_A_PROGRAM.fullmatch(name):
+            self.start_program()
+        else:
+            self._framework_call(name, arguments, keywords, line)
+
+    def _framework_call(
+        self, name: str, arguments: list[Value], keywords: dict[str, Value], line: int
+    ) -> None:
+        only_names = bool(calls.NAMES_A_DEVICE.fullmatch(name))
+        devices = [keywords.get(key) for key in calls.DEVICE_KEYWORDS]
+        if only_names and plain(next(iter(arguments), None)) == "cuda":
+            devices += [*arguments[1:2], keywords.get("index")]
+        elif only_names or calls.TAKES_A_DEVICE.fullmatch(name):
+            devices += arguments[:1]
+        # Here a bare number is a count.
+        devices += [
+            keywords[key] for key in calls.DEVICE_LIST_KEYWORDS if isinstance(plain(keywords.get(key)), list)
+        ]
+        for device in devices:
+            self.use_device(device, line)
+        starts = calls.STARTS_CUDA.fullmatch(name) or (
+            self.is_eager and calls.STARTS_CUDA_IF_EAGER.fullmatch(name)
+        )
+        if name == "torch.cuda.is_available" and self.checks_by_nvml:
+            return
+        if starts or (not only_names and any(map(is_on_card, devices))):
+            self.start_cuda(line, name.removeprefix("?") + "()")

@@ -1,0 +1,53 @@
+"""Tells the kind of a script, and hands it to that kind's reader."""
+
+import os
+import re
+
+from gpuprofile.doctor.facts import Script, System
+from gpuprofile.doctor.inputs import read_text
+from gpuprofile.doctor.scripts import notebook
+from gpuprofile.doctor.scripts.python import PythonReader
+from gpuprofile.doctor.scripts.shell import ShellReader
+from gpuprofile.doctor.scripts.trace import ScriptSyntaxError, Trace
+from gpuprofile.errors import FileError
+from gpuprofile.textfile import tilde
+
+LARGEST = 256 << 20  # a notebook carries its pictures
+_SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".csh", ".sbatch", ".slurm", ".pbs")
+
+
+def read_script(path: str, system: System) -> Script:
+    """Raises FileError. `system` is the one that the script would run on."""
+    text, suffix = read_text(path, LARGEST), os.path.splitext(path)[1].lower()
+    ignores_case = system == "windows"
+    try:
+        if suffix == ".ipynb":
+            cells = notebook.code_cells(text)
+            trace = Trace("\n".join(source for _, source in cells), ignores_case)
+            notebook.read_cells(cells, trace)
+        elif suffix in (".py", ".pyw") or re.match(r"#!.*python", text):
+            trace = Trace(text, ignores_case)
+            _read_python(text, trace)
+        elif suffix in _SHELL_SUFFIXES or re.match(r"#!.*sh\b", text):
+            trace = Trace(text)
+            ShellReader(trace).read(text)
+        else:
+            hint = "a .py, .ipynb or .sh file; --from takes saved facts, and --python an interpreter"
+            raise FileError("it is not a kind of script that doctor reads", origin=tilde(path), hint=hint)
+    except ScriptSyntaxError as error:
+        hint = "mend that line, or run gpuprofile doctor without the script"
+        raise FileError(
+            f"cannot read the script: {error}", origin=f"{tilde(path)}, line {error.line}", hint=hint
+        ) from None
+    return trace.script(tilde(path))
+
+
+def _read_python(text: str, trace: Trace) -> None:
+    """Editors run a `.py` as notebook cells too, so one that is not plain Python is tried with magics."""
+    reader = PythonReader(trace)
+    try:
+        reader.read(text)
+    except ScriptSyntaxError:
+        trace.steps.clear()
+        reader.read(notebook.as_python(text))
+    reader.finish()

@@ -1,0 +1,96 @@
+"""Splits a shell script into simple commands. `shlex` keeps neither lines nor quotes, nor knows `$(...)`."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuprofile.doctor.scripts.trace import ScriptSyntaxError
+
+_BLANK = re.compile(r"(?:[ \t]|\\\n)+|#.*")
+_OPERATOR = re.compile(r";;&?|&&|\|\||\|&|[;&|()\n]")
+_REDIRECTION = re.compile(r"(?:[0-9]*(<<<|<<-?|[<>][>&|]?)|&>>?)(?!\()[ \t]*")
+_CLOSERS = {"'": "'", '"': '"', "`": "`", "$'": "'", "${": "}", "$(": ")", "(": ")"}
+_OPENER = re.compile(r"\$['{(]|['\"`(]")
+
+
+class Command(NamedTuple):
+    words: list[str]  # as they are written, quotes and all
+    lines: list[int]  # of each word
+    end: str  # the operator that follows it
+
+
+def commands(text: str, first_line: int = 1) -> Iterator[Command]:
+    """Raises ScriptSyntaxError for a quote that is never closed."""
+    at = counted = 0
+    line = first_line
+    words: list[str] = []
+    lines: list[int] = []
+    documents: list[str] = []  # the words that end the here-documents of this line
+    text += "\n"
+    while at < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if match := _BLANK.match(text, at):
+            at = match.end()
+        elif match := _REDIRECTION.match(text, at):
+            at = _word_end(text, match.end(), line)
+            if match[1] in ("<<", "<<-"):
+                documents.append(re.sub(r"[\"'\\]", "", text[match.end() : at]))
+        elif (match := _OPERATOR.match(text, at)) and not text.startswith("((", at):
+            yield Command(words, lines, match[0])
+            words, lines, at = [], [], match.end()
+            while documents and match[0] == "\n":
+                end = re.compile(rf"(?m)^\t*{re.escape(documents.pop(0))}$").search(text, at)
+                at = end.end() if end else len(text)
+        else:
+            at = max(_word_end(text, at, line), at + 1)
+            words.append(text[counted:at].replace("\\\n", ""))
+            lines.append(line)
+    if words:
+        yield Command(words, lines, "\n")
+
+
+def _word_end(text: str, start: int, line: int) -> int:
+    at = start
+    opened: list[str] = []
+    while at < len(text):
+        inside, character = opened[-1] if opened else "", text[at]
+        opener = _OPENER.match(text, at)
+        # A bracket belongs to a word only in `a=(`, `<(`, `@(` and `((`.
+        joined = text[at - 1] in "=<>@?*+!" if at > start else text.startswith("((", at)
+        if character == "\\" and inside != "'":
+            at += 1
+        elif inside and character == _CLOSERS[inside]:
+            opened.pop()
+        elif inside in ("(", "$(") and character == "#" and text[at - 1] in " \t\n":
+            at = text.index("\n", at)
+        elif opener and _opens(opener[0], inside, joined):
+            opened.append(opener[0])
+            at = opener.end() - 1
+        elif not inside and character in " \t\n;&|()<>" and not text.startswith(("<(", ">("), at):
+            return at
+        at += 1
+    if opened:
+        raise ScriptSyntaxError(f"{opened[0]} is never closed", line)
+    return len(text)
+
+
+def _opens(opener: str, inside: str, joined: bool) -> bool:
+    if inside in ("'", "$'", "`"):
+        return False
+    if inside == '"':
+        return opener in ("`", "${", "$(")
+    return opener != "(" or inside in ("(", "$(") or (joined and not inside)
+
+
+def value_of(word: str, variables: dict[str, str | None]) -> str | None:
+    """The word after quotes and known variables. None if only running it would tell."""
+    pieces = []
+    for single, double, bare in re.findall(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|((?:[^'"\\]|\\.)+)""", word):
+        pieces.append(single)
+        for escaped, name, other in re.findall(r"(?s)\\(.)|\$(\w+|\{\w+\})|(.)", double or bare):
+            piece = variables.get(name.strip("{}")) if name else escaped or other
+            if piece is None or other in ("$", "`"):
+                return None
+            pieces.append(piece)
+    value = "".join(pieces)
+    return value if len(value) < 4096 else None

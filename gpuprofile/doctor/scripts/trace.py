@@ -1,0 +1,101 @@
+"""What the readers of Python, notebooks and shell share: the steps found so far, and the mask's name."""
+
+import difflib
+import re
+from typing import Any, NamedTuple
+
+from gpuprofile.doctor.facts import Script, Step
+from gpuprofile.startup import CUDA
+
+CONTAINERS_MASK = "NVIDIA_VISIBLE_DEVICES"
+_NUMBERED_DEVICE = re.compile(r"(?i)(?:cuda|gpu|.*/(?:device:)?gpu):([0-9]{1,4})")
+
+
+class InForce(NamedTuple):
+    """The mask at some point of a script, as in `Step`."""
+
+    mask: str | None = None
+    inherits: bool = True
+
+
+OUTSIDE, UNKNOWN = InForce(), InForce(None, inherits=False)
+
+
+class ScriptSyntaxError(Exception):
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Trace:
+    def __init__(self, text: str, ignores_case: bool = False) -> None:
+        """`ignores_case` is for Windows, whose variables do."""
+        self.text = text
+        self.ignores_case = ignores_case
+        self.steps: list[Step] = []
+        self.cell: int | None = None
+        self.frameworks: list[str] = []
+        self.unread: list[str] = []
+        self.sets_order = False
+
+    def add(self, kind: Any, line: int, **fields: Any) -> None:
+        self.steps.append(Step(kind, line, **{"cell": self.cell, **fields}))
+
+    def ineffective(self, line: int, detail: str, fix: str) -> None:
+        self.add("ineffective", line, detail=detail, fix=fix)
+
+    def is_mask(self, name: object) -> bool:
+        return isinstance(name, str) and (name.upper() if self.ignores_case else name) == CUDA
+
+    def check_name(self, name: str, line: int) -> None:
+        """Of a variable that is being set."""
+        if name == CONTAINERS_MASK:
+            if CUDA not in self.text and not re.search(
+                "docker|podman|enroot|singularity|apptainer", self.text
+            ):
+                self.ineffective(line, f"{name} counts only when a container is created", f"write {CUDA}")
+        elif resembles_mask(name) and not self.is_mask(name):
+            self.ineffective(line, f"CUDA does not read {name!r}", f"write {CUDA}")
+
+    def script(self, name: str) -> Script:
+        """A line that is run twice gives one step, and a mask that is late is not also in force."""
+        late = {(step.cell, step.line) for step in self.steps if step.kind == "late"}
+        steps = {
+            (
+                step.cell or 0,
+                step.line,
+                step.kind,
+                step.index,
+                step.mask if step.kind == "mask" else None,
+            ): step
+            for step in reversed(self.steps)
+            if step.kind != "mask" or (step.cell, step.line) not in late
+        }
+        return Script(
+            name,
+            tuple(steps[key] for key in sorted(steps, key=lambda key: key[:4])),
+            tuple(dict.fromkeys(self.frameworks)),
+            tuple(self.unread),
+            self.sets_order,
+            bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
+        )
+
+
+def resembles_mask(name: str) -> bool:
+    """Other vendors' masks, and names built on the right one such as OLD_CUDA_VISIBLE_DEVICES, do not."""
+    plain = re.sub(r"[\W_]+", "_", name[:60].upper()).strip("_")
+    if plain == CUDA:
+        return True
+    if plain.startswith(CUDA + "_") or _likeness(plain[:4], "CUDA") < 0.7:
+        return False
+    return _likeness(plain, CUDA) >= 0.8 or (plain.startswith("CUDA") and "VISIB" in plain)
+
+
+def _likeness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one, other).ratio()
+
+
+def device_number(text: object) -> int | None:
+    """1 for `cuda:1`, `/gpu:1` or `/device:GPU:1`."""
+    match = _NUMBERED_DEVICE.fullmatch(text) if isinstance(text, str) and len(text) < 200 else None
+    return int(match[1]) if match else None
