@@ -42,6 +42,7 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
         if hook.release:  # a claim of our own is to be given up, not shared out
             environ[startup.STATE] = _without_claims(environ)
         request = Request(str(selector), environ, machine)
+        request.check()
         if hook.release:
             hook.release()
             hook.release = None

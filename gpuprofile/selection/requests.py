@@ -64,6 +64,11 @@ class Request:
         fixed = self.cards(self.unclaimed) if self.selector.names_cards else None
         return CardPool(self.choice, self.bounds, self.sources, self.machine, fixed)
 
+    def check(self) -> None:
+        """Raise if this is an `auto` that can never be met."""
+        if self.selector.kind == "auto":
+            self.pool().check()
+
     def with_cards(self, pool: CardPool, claim: Claim) -> Outcome:
         return self.outcome(picked_plan(pool, claim.keys, claim, self.plan))
 
