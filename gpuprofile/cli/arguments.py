@@ -15,6 +15,17 @@ def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
     return arguments[:at], arguments[at + 1 :]
 
 
+def _slurm_wants_value(option: str) -> bool:
+    switches = (
+        " -E -H -I -K -O -Q -W -X -Z -k -l -s -u -v --contiguous --exact --exclusive --get-user-env --hold"
+        " --ignore-pbs --immediate --kill-on-bad-exit --label --multi-prog --nice --no-kill --no-requeue"
+        " --overcommit --overlap --oversubscribe --preserve-env --propagate --pty --quiet --quit-on-interrupt"
+        " --reboot --requeue --spread-job --test-only --unbuffered --use-min-nodes --verbose --wait --x11 "
+    )
+    has_value = "=" in option or (not option.startswith("--") and len(option) > 2)
+    return not has_value and f" {option} " not in switches
+
+
 def split_slurm_options(
     words: list[str], own: dict[str, bool], positionals: int
 ) -> tuple[list[str], list[str]]:
@@ -26,10 +37,12 @@ def split_slurm_options(
         return words, []
     ours: list[str] = []
     theirs: list[str] = []
-    value_follows = False
+    value_follows = theirs_follows = False
     for word in words:
         is_option = word.startswith("-") and word not in ("-", "-1")
-        if value_follows or (word.partition("=")[0] in own if is_option else positionals > 0):
+        is_ours = word.partition("=")[0] in own if is_option else positionals > 0 and not theirs_follows
+        theirs_follows = is_option and not (value_follows or is_ours) and _slurm_wants_value(word)
+        if value_follows or is_ours:
             ours.append(word)
             positionals -= not (is_option or value_follows)
             value_follows = not value_follows and own.get(word, False)
