@@ -1,7 +1,7 @@
 """`batch`: a sweep, with a live view on a terminal and plain lines elsewhere."""
 
+import contextlib
 import os
-import signal
 import sys
 import time
 from pathlib import Path
@@ -15,12 +15,14 @@ from rich.text import Text
 
 from gpuprofile.cli.arguments import UsageError
 from gpuprofile.cli.options import OneDevice, Slurm, Timeout
-from gpuprofile.cli.output import console, show, tell, text
+from gpuprofile.cli.output import console, show, tell, text, warn
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs import slurm_array
-from gpuprofile.jobs.joblist import Job, grid_jobs, read_jobs
+from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, own_mask_warning, read_jobs
 from gpuprofile.jobs.journal import Journal, Result
+from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.slurm import SlurmRequest
+from gpuprofile.jobs.stopping import Stopped, stop_on_signals
 from gpuprofile.jobs.sweep import Sweep
 from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.selection.requests import Request
@@ -31,6 +33,11 @@ OWN_OPTIONS = {"--logs": True, "--grid": True, "--max-gpus": True, "--timeout": 
 OWN_OPTIONS |= {"--resume": False, "--slurm": False, "--help": False}
 MOST_FAILURES_LISTED = 10
 MOST_RUNNING_SHOWN = 16
+LONGEST_COMMAND = 500
+
+
+def _brief(job: Job) -> str:
+    return job.text if len(job.text) <= LONGEST_COMMAND else f"{job.text[:LONGEST_COMMAND]}..."
 
 
 class View:
@@ -47,7 +54,7 @@ class View:
     def started(self, job: Job, cards: str) -> None:
         self.running[job.identity], self.status = (job, cards, time.monotonic()), ""
         if not self.live.is_started:
-            self._line(f"start   {job.name} on {cards}: {job.text}")
+            self._line(f"start   {job.name} on {cards}: {_brief(job)}")
 
     def ended(self, result: Result) -> None:
         self.running.pop(result.job.identity, None)
@@ -65,21 +72,22 @@ class View:
 
     def waiting(self, status: str) -> None:
         if not self.live.is_started and status.partition(":")[0] != self.status.partition(":")[0]:
-            self._line(status)
+            self._line(f"gpuprofile: {status}")
         self.status = status
 
     def _line(self, line: str) -> None:
         if self.live.is_started:
             self.live.console.print(text((line, "red")), soft_wrap=True)
         else:
-            print(printable(line), file=sys.stderr, flush=True)
+            with contextlib.suppress(OSError):  # a sweep outlives a closed pipe or terminal
+                print(printable(line), file=sys.stderr, flush=True)
 
     def _frame(self) -> RenderableType:
         now, done = time.monotonic(), self.succeeded + len(self.failed)
         running = list(self.running.values())
         counts = f"{done}/{self.total} ended, {len(self.failed)} failed, {len(running)} running"
         rows: list[Text] = [
-            text((f"{cards:<8}", "bold"), f" {duration(now - began):>6}  {job.text}")
+            text((f"{cards:<8}", "bold"), f" {duration(now - began):>6}  {_brief(job)}")
             for job, cards, began in running[:MOST_RUNNING_SHOWN]
         ]
         for row in rows:
@@ -105,7 +113,7 @@ class View:
         for result in self.failed[:MOST_FAILURES_LISTED]:
             show(
                 (f"  status {result.status}", "red"),
-                f"  {self.journal.log_of(result.job)}  {result.job.text}",
+                f"  {self.journal.log_of(result.job)}  {_brief(result.job)}",
             )
         if len(self.failed) > MOST_FAILURES_LISTED:
             show(f"  and {len(self.failed) - MOST_FAILURES_LISTED} more, listed in {self.journal.path}")
@@ -135,29 +143,34 @@ def batch(
     """Run many commands, spread over the cards as they come free: batch auto jobs.txt"""
     command, slurm_options = context.obj
     jobs = _jobs(file, grid or [], command)
-    name = "grid" if grid else "stdin" if file in (None, "-") else Path(str(file)).stem
-    journal = Journal(logs or Path("gpuprofile-logs", name))
-    for ending in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, ending) and signal.getsignal(getattr(signal, ending)) != signal.SIG_IGN:  # nohup
-            signal.signal(getattr(signal, ending), signal.default_int_handler)
+    journal = Journal(logs or default_folder(file, command))
+    if slurm and timeout is not None:
+        raise UsageError("--timeout does not apply to a job array", hint="Slurm's own --deadline")
+    if warning := own_mask_warning(jobs):
+        warn(warning)
+    stop_on_signals()
     with Machine() as machine:
         patience = None if timeout is None else parse_duration(timeout)
-        runner = (
-            slurm_array.SlurmSweep(SlurmRequest(device, slurm_options), max_gpus)
-            if slurm
-            else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
-        )
+        try:
+            runner = (
+                slurm_array.SlurmSweep(SlurmRequest(device, slurm_options, as_pool=True), max_gpus)
+                if slurm
+                else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
+            )
+        except CommandError as error:
+            error.status = 1
+            raise
         with journal.opened(resume):
             slurm_array.recover(journal, resume)
             done = journal.succeeded()
             todo = [job for job in jobs if job.identity not in done]
             view = View(len(todo), journal)
             try:
-                if sys.stderr.isatty():
+                if view.live.console.is_interactive and sys.stderr.isatty():
                     view.live.start()
                 runner.run(todo, journal, view)
-            except KeyboardInterrupt:
-                raise typer.Exit(130) from None
+            except Stopped as stop:
+                raise typer.Exit(stop.status) from None
             finally:
                 view.live.stop()
                 whole = view.summarise(len(jobs) - len(todo))

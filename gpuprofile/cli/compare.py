@@ -11,6 +11,7 @@ from gpuprofile.cli.output import Piece, console, show, show_json, show_table, t
 from gpuprofile.jobs import compare as contest
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
 from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.stopping import Stopped, stop_on_signals
 from gpuprofile.profiles.quantities import show_size
 
 BAR = 14
@@ -28,21 +29,26 @@ def compare(
     if not devices or len(devices) < 2 or not command:
         hint = "gpuprofile compare cpu gpu:0 -- python train.py"
         raise UsageError("compare needs two devices or more, and a command after --", hint=hint)
-    with console(stderr=True).status("") as spinner:
+    stop_on_signals()
+    messages = console(stderr=True)
+    with messages.status("") as spinner:
 
         def starting(selector: str, number: int) -> None:
             step = (
                 f"warm-up {number + 1}/{warmup}" if number < warmup else f"run {number - warmup + 1}/{runs}"
             )
-            spinner.update(text(f"{step} on {selector}")) if sys.stderr.isatty() else tell(
-                f"{step} on {selector}"
-            )
+            if messages.is_interactive:
+                spinner.update(text(f"{step} on {selector}"))
+            else:
+                tell(f"{step} on {selector}")
 
         try:
             contenders = contest.compare(devices, command, runs, warmup, starting)
         except CommandError as error:
             error.status = 1
             raise
+        except Stopped as stop:
+            raise typer.Exit(stop.status) from None
     for contender in contenders:
         if failure := contender.failure:
             tell((f"{contender.selector} failed with status {failure.status}. Its last output:", "red"))
@@ -85,17 +91,14 @@ def _seconds(seconds: float | None) -> str:
 def _row(contender: Contender, baseline: Contender, longest: float) -> list[Piece]:
     factor, median = speedup(contender, baseline), contender.median
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    tied = contender is not baseline and is_tie(contender, baseline)
     peaks = (contender.peak_host_memory, contender.peak_gpu_memory)
     return [
         (contender.selector, "bold"),
         ("failed", "red") if median is None else (block * max(round(BAR * median / longest), 1), "cyan"),
         _seconds(median),
         _seconds(contender.spread),
-        ""
-        if factor is None
-        else "tie"
-        if contender is not baseline and is_tie(contender, baseline)
-        else f"{factor:.2f}x",
+        "" if factor is None else "tie" if tied else f"{factor:.2f}x",
         *("" if peak is None else show_size(peak) for peak in peaks),
         {True: "yes", False: "no", None: "unknown"}[contender.gpu_used],
     ]
@@ -113,6 +116,8 @@ def _verdicts(contenders: list[Contender], baseline: Contender) -> list[str]:
             lines.append(f"The {name} run never touched the GPU. To see why: gpuprofile doctor")
         if not contender.on_cpu and not contender.failure and contender.gpu_used is None:
             lines.append(f"The driver cannot tell whether the {name} run used the GPU.")
+        if contender.on_cpu and contender.gpu_used:
+            lines.append(f"The {name} run used the GPU all the same. To see why: gpuprofile doctor SCRIPT")
         if contender.shared_cards:
             lines.append(
                 f"Others were using {', '.join(contender.shared_cards)}, which may have slowed the {name} run."

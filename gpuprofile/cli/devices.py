@@ -58,6 +58,7 @@ def _usage_json(usage: Usage) -> dict[str, Any]:
         "idle": usage.idle,
         "processes": None if usage.processes is None else [process._asdict() for process in usage.processes],
         "claims": [_user_json(claim) for claim in usage.claims],
+        "shares": [_user_json(share) for share in usage.shares],
     }
 
 
@@ -81,7 +82,11 @@ def _show_users(usage: list[Usage], queue: list[tuple[User, int]]) -> None:
     rows = [
         _user_row(entry.card.label, kind, user)
         for entry in usage
-        for kind, users in (("claim", entry.claims), ("process", entry.processes or []))
+        for kind, users in (
+            ("claim", entry.claims),
+            ("share", entry.shares),
+            ("process", entry.processes or []),
+        )
         for user in users
     ]
     rows += [

@@ -1,6 +1,8 @@
 """Who a process is, and whose child. psutil is loaded only when there is a process to look up."""
 
 import contextlib
+import os
+import sys
 from typing import NamedTuple
 
 
@@ -20,6 +22,16 @@ def look_up(pid: int) -> Owner:
     except (psutil.Error, ValueError, OverflowError):
         return Owner()
     return Owner(facts["username"], " ".join(facts["cmdline"] or []) or facts["name"], facts["create_time"])
+
+
+def user_of(pid: int) -> str | None:
+    """Where that is cheap to learn: every pick on a busy machine asks, and psutil is slow to import."""
+    if sys.platform == "linux":
+        import pwd
+
+        with contextlib.suppress(OSError, KeyError):
+            return pwd.getpwuid(os.stat(f"/proc/{pid}").st_uid).pw_name
+    return None
 
 
 def lineage(pid: int) -> set[int]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.launch import Launcher
-from gpuprofile.jobs.measuring import Run, measure
+from gpuprofile.jobs.measuring import Observer, Run, measure
+from gpuprofile.jobs.run import check_findable
+from gpuprofile.selection.freedom import why_busy
 from gpuprofile.selection.requests import Request
 
 SMALLEST_DIFFERENCE = 0.03  # of the median: below it, even steady times are a tie
@@ -40,9 +42,9 @@ class Contender:
     @property
     def gpu_used(self) -> bool | None:
         verdicts = {run.gpu_used for run in self.runs}
-        if self.on_cpu:
-            return False
-        return True if True in verdicts else False if verdicts == {False} else None
+        if True in verdicts:
+            return True
+        return False if self.on_cpu or verdicts == {False} else None
 
     @property
     def peak_host_memory(self) -> int | None:
@@ -82,32 +84,36 @@ def compare(
         said: set[str] = set()
         launchers = [Launcher(request, command, said) for request in requests]
         for request in requests:
-            if request.selector.kind == "auto":
-                request.pool().check()
-        contenders = [
-            Contender(request.name, request.selector.kind == "cpu", warmups=warmups) for request in requests
-        ]
+            request.check()
+            check_findable(command[0], request.plan["extras"])
+        contenders = [Contender(r.name, r.selector.kind == "cpu", warmups=warmups) for r in requests]
+        # Memory and load are judged only now: later they may be what our own last run has left.
+        busy = {card.label for card in machine.inventory.cards if why_busy(card)}
+        earlier: set[int] = set()
         for round_number in range(warmups + runs):
             for launcher, contender in zip(launchers, contenders, strict=True):
                 if not contender.failure:
                     starting(contender.selector, round_number)
-                    contender.runs.append(_run_once(launcher, contender.on_cpu, machine))
+                    contender.runs.append(_run_once(launcher, machine, busy, earlier))
+                    earlier |= contender.runs[-1].pids
         return contenders
 
 
-def _run_once(launcher: Launcher, on_cpu: bool, machine: Machine) -> Run:
+def _run_once(launcher: Launcher, machine: Machine, busy: set[str], earlier: set[int]) -> Run:
     request = launcher.request
-    if not on_cpu:
+    if machine.inventory.cards:
         machine.read()
     outcome, claim = request.grant(
         " ".join(launcher.command), None, "To go on without waiting, name the cards"
     )
     try:
         command, environ = launcher.prepare(outcome)
-        run = measure(command, environ, [] if on_cpu else request.cards(outcome), machine)
+        given = [] if request.selector.kind == "cpu" else request.cards(outcome)
+        run = Run(shared_cards=busy.intersection(card.label for card in given))
+        measure(command, environ, Observer(run, given, earlier), machine)
     finally:
         if claim:
             claim.close()
-    if launcher.container and not run.gpu_used:
-        run.gpu_used = None  # a container's processes are the engine's children, not ours
+    if launcher.container and not run.gpu_used:  # a container's processes are the engine's children, not ours
+        run.gpu_used, run.shared_cards = None, run.shared_cards & busy
     return run

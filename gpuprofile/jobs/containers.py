@@ -1,6 +1,8 @@
 """Hands exactly the chosen cards to `docker run` and `podman run`, which pass no mask on."""
 
 import os
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ RUN_SWITCHES = (
     " oom-kill-disable passwd privileged publish-all quiet read-only read-only-tmpfs replace rm rmi rootfs"
     " sig-proxy tls-verify tty unsetenv-all use-api-socket"
 )
+ENGINES = ("docker", "podman")
+WRAPPERS = ("sudo", "doas", "env", "nohup", "time", "nice", "timeout")
 GLOBAL_LETTERS = "Dvr"
 RUN_LETTERS = "ditPq"
 GPU_DEVICES = ("nvidia.com/", "amd.com/gpu", "/dev/nvidia", "/dev/kfd", "/dev/dri")
@@ -43,34 +47,58 @@ class ContainerRun(NamedTuple):
                 hint=f"{self.engine} run --device, without gpuprofile run",
             )
         uuids = [str(card.uuid) for card in cards]
-        if (
-            not cards
-        ):  # an image's own NVIDIA_VISIBLE_DEVICES=all counts where NVIDIA's runtime is the default
+        if not cards:
+            # An image's own NVIDIA_VISIBLE_DEVICES=all counts where NVIDIA's runtime is the default.
             options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]
         elif self.engine == "podman":
             options = [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]
         else:
             options = ["--gpus", f'"device={",".join(uuids)}"']  # the quotes are part of Docker's syntax
-        return [
-            *self.head,
-            *options,
-            *(f"--env={name}={value}" for name, value in variables.items()),
-            *self.tail,
-        ]
+        # A name alone keeps the value out of the process list, but sudo would drop the variable.
+        by_name = _program(self.head[0]) == self.engine
+        options += [f"--env={name}" if by_name else f"--env={name}={variables[name]}" for name in variables]
+        return [*self.head, *options, *self.tail]
+
+
+def _program(word: str) -> str:
+    return os.path.basename(word).lower().removesuffix(".exe")
+
+
+def _engine_call(command: Sequence[str]) -> tuple[str, int, str]:
+    """The engine, and the place and name of its subcommand. Empty for any other command."""
+    programs = [_program(word) for word in command]
+    first = next((at for at, program in enumerate(programs) if program in ENGINES), None)
+    if first is None or (first and programs[0] not in WRAPPERS):
+        return "", 0, ""
+    at = max(
+        (o.end for o in _options(command, first + 1, GLOBAL_SWITCHES, GLOBAL_LETTERS)), default=first + 1
+    )
+    at += list(command[at : at + 1]) == ["container"]
+    return programs[first], at, "".join(command[at : at + 1])
+
+
+def beyond_reach(command: Sequence[str]) -> str | None:
+    """A warning for the ways of starting a container that cannot be given cards."""
+    engine, _, verb = _engine_call(command)
+    if verb in ("compose", "create", "exec", "start"):
+        return f"{engine} {verb} is not handed the cards, so the container may use others (try: {engine} run)"
+    return None
+
+
+def engines_in(line: str) -> list[str]:
+    """Those that a line of shell may call."""
+    return [engine for engine in ENGINES if re.search(rf"\b{engine}\s", line)]
+
+
+def through_run(line: str, run: Sequence[str]) -> str:
+    """The line, with each call of an engine sent through `run`, a command that ends in `--`."""
+    return "".join(f'{name}() {{ {shlex.join(run)} {name} "$@"; }}; ' for name in engines_in(line)) + line
 
 
 def read_container_run(command: Sequence[str]) -> ContainerRun | None:
     """None for any other command. Raises if the user's own options would pick other cards."""
-    programs = [os.path.basename(word).lower().removesuffix(".exe") for word in command]
-    engines = [at for at, program in enumerate(programs) if program in ("docker", "podman")]
-    if not engines or (engines[0] and programs[0] not in ("sudo", "doas", "env", "nohup", "time", "nice")):
-        return None
-    at = max(
-        (o.end for o in _options(command, engines[0] + 1, GLOBAL_SWITCHES, GLOBAL_LETTERS)),
-        default=engines[0] + 1,
-    )
-    at += list(command[at : at + 1]) == ["container"]
-    if list(command[at : at + 1]) != ["run"]:
+    engine, at, verb = _engine_call(command)
+    if verb != "run":
         return None
     options = list(_options(command, at + 1, RUN_SWITCHES, RUN_LETTERS))
     dropped = {
@@ -80,7 +108,7 @@ def read_container_run(command: Sequence[str]) -> ContainerRun | None:
         if option.start not in dropped:
             _refuse_if_it_picks_cards(option)
     return ContainerRun(
-        programs[engines[0]],
+        engine,
         list(command[: at + 1]),
         [word for index, word in enumerate(command) if index > at and index not in dropped],
         any(option.name in ("d", "detach") and option.value != "false" for option in options),
@@ -114,6 +142,8 @@ def _refuse_if_it_picks_cards(option: Option) -> None:
         reason = "would give the container other cards than the chosen ones"
     elif option.name in ("e", "env") and option.value.partition("=")[0] in GPU_VARIABLES:
         reason = "would count cards differently inside the container"
+    elif option.name == "env-host" and option.value != "false":
+        reason = "would pass on a mask that counts this machine's cards, not the container's"
     elif option.name == "privileged" and option.value != "false":
         reason = "gives the container every card"
     else:

@@ -9,19 +9,24 @@ import shlex
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuprofile.errors import FileError, SelectorError
 from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.startup import MASKS
 from gpuprofile.textfile import decode, tilde
 
+LOGS = "gpuprofile-logs"
 MAX_JOBS = 100_000
 MAX_BYTES = 256 << 20
 LONGEST_NAME = 120
 
 # `{name}`, but not `${name}`, which is a shell's. `{{name}}` is the text `{name}`.
 _PLACE = re.compile(r"\{\{([A-Za-z_][\w.-]*)\}\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
+_BACKGROUND = re.compile(r"(?<=[^&|<>\\])&$")
+_OWN_MASK = re.compile(rf"(?:^|[\s;(])({'|'.join(MASKS)})=(?![\"']?\$)")
 
 
 class Job(NamedTuple):
@@ -42,7 +47,7 @@ def shell_command(line: str) -> list[str]:
     return [shutil.which("bash") or "/bin/sh", "-c", line]
 
 
-def _identities(texts: Iterable[str]) -> Iterable[str]:
+def _identities(texts: Iterable[str]) -> Iterator[str]:
     """A command that is given twice is two jobs."""
     seen: Counter[bytes] = Counter()
     for text in texts:
@@ -77,8 +82,24 @@ def read_jobs(path: str) -> list[Job]:
         raise FileError(
             f"{'standard input' if path == '-' else tilde(path)} has no command", hint="one command a line"
         )
+    # A script that ran its jobs side by side has a final &, behind which a failure would go unseen.
+    lines = [(number, _BACKGROUND.sub("", line).rstrip()) for number, line in lines]
     identities = _identities(line for _, line in lines)
     return [Job(i, f"{number:04}-{i[:6]}", line) for i, (number, line) in zip(identities, lines, strict=True)]
+
+
+def own_mask_warning(jobs: Sequence[Job]) -> str | None:
+    for job in jobs:
+        if "=" in job.text and (match := _OWN_MASK.search(job.text)):
+            return f"job {job.name} sets {match[1]} itself, and so leaves the card it is given (try: remove that)"
+    return None
+
+
+def default_folder(file: str | None, template: Sequence[str]) -> Path:
+    """A grid's goes by its command, so that two grids keep apart and more values can be added to one."""
+    if template:
+        return Path(LOGS, f"grid-{next(_identities([shlex.join(template)]))[:6]}")
+    return Path(LOGS, "stdin" if file is None or file == "-" else Path(file).stem)
 
 
 def _axes(grids: Sequence[str]) -> dict[str, list[str]]:

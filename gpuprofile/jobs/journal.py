@@ -46,10 +46,10 @@ class Journal:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
-            old = self.path.read_bytes() if resume and self.path.exists() else b""
-            if not old:
-                self.path.write_bytes(b"")
-            elif not old.endswith(b"\n"):
+            if not resume and self.path.is_file() and self.path.stat().st_size:
+                self.path.replace(self.folder / "journal.previous.jsonl")  # --resume is easily forgotten
+            self.path.touch()
+            if self.path.read_bytes()[-1:] not in (b"", b"\n"):
                 self.append("\n")
         except filelock.Timeout:
             raise FileError(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpuprofile.errors import UnavailableError
-from gpuprofile.jobs.containers import read_container_run
+from gpuprofile.jobs.containers import beyond_reach, read_container_run
 from gpuprofile.selection.requests import Request, changed
 from gpuprofile.startup import say
 
@@ -40,6 +40,8 @@ class Launcher:
                 notes.append(
                     "a detached container outlives its claim, so others may be given its cards (try: no -d)"
                 )
+        elif self.request.selector.kind != "unmanaged" and (warning := beyond_reach(command)):
+            notes.append(warning)
         for note in notes:
             if note not in self._said:
                 self._said.add(note)

@@ -11,24 +11,20 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.launch import Launcher
 from gpuprofile.selection.requests import Request
 
-OUR_FAILURE = 125
-
 
 class CommandError(GpuProfileError):
     """The command cannot be started. `status` is 126 or 127, as from `env`."""
 
     def __init__(self, name: str, code: int | None) -> None:
         missing = code in (errno.ENOENT, errno.ENOTDIR)
-        hint = (
-            f"python {name}"
-            if name.endswith(".py")
-            else "check its spelling and PATH"
-            if missing
-            else "chmod +x"
-        )
-        super().__init__(
-            f"cannot run {name!r}: {'not found' if missing else os.strerror(code or 0)}", hint=hint
-        )
+        if code == errno.E2BIG:
+            hint = "a shorter command, or a script"
+        elif name.endswith(".py"):
+            hint = f"python {name}"
+        else:
+            hint = "check its spelling and PATH" if missing else "chmod +x"
+        reason = "not found" if missing else os.strerror(code or 0)
+        super().__init__(f"cannot run {name!r}: {reason}", hint=hint)
         self.status = 127 if missing else 126
 
 
@@ -36,17 +32,16 @@ def run(spelling: str, command: Sequence[str], timeout: float | None, machine: M
     with machine:
         request = Request(spelling, os.environ, machine)
         launcher = Launcher(request, command)
-        _check_findable(command[0], request.plan["extras"])
-        outcome, claim = request.grant(
-            " ".join(command), timeout, "To go on without a card: gpuprofile run cpu"
-        )
+        check_findable(command[0], request.plan["extras"])
+        way_out = "To go on without a card: gpuprofile run cpu"
+        outcome, claim = request.grant(" ".join(command), timeout, way_out)
         command, environ = launcher.prepare(outcome)
     if claim:
         claim.keep_across_exec()
     become(command, environ)
 
 
-def _check_findable(name: str, extras: Mapping[str, str | None]) -> None:
+def check_findable(name: str, extras: Mapping[str, str | None]) -> None:
     """A mistyped command should not first wait an hour for a card."""
     places = [name] if os.sep in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
     if sys.platform != "win32" and "PATH" not in extras and not (name and any(map(os.path.exists, places))):
@@ -67,9 +62,8 @@ def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            os.execve(
-                "/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *command], environ
-            )  # a script with no #! line
+            # A script with no #! line.
+            os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *command], environ)
     except OSError as error:
         raise CommandError(command[0], error.errno) from None
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NoReturn
 
 from gpuprofile.errors import UnavailableError
@@ -19,20 +20,27 @@ from gpuprofile.startup import CUDA, STATE, say
 from gpuprofile.startup.record import read_record, write_record
 from gpuprofile.startup.rules import decide
 
-GPU_OPTIONS = ("--gres", "--gpus", "-G")
+
+class SlurmRefusedError(UnavailableError):
+    """One of Slurm's programs failed."""
+
+
+def _check_installed(program: str) -> None:
+    if not shutil.which(program):
+        raise UnavailableError(
+            f"{program} is not on PATH", hint="run this on the cluster, or leave out --slurm"
+        )
 
 
 def call_slurm(*command: str, environ: dict[str, str] | None = None, script: str = "") -> str:
-    if not shutil.which(command[0]):
-        raise UnavailableError(
-            f"{command[0]} is not on PATH", hint="run this on the cluster, or leave out --slurm"
-        )
+    _check_installed(command[0])
     done = subprocess.run(
         command, input=script, capture_output=True, text=True, errors="surrogateescape", env=environ
     )
     if done.returncode:
-        raise UnavailableError(
-            f"{command[0]} refused: {'; '.join(done.stderr.strip().splitlines())}", hint="sinfo"
+        reason = "; ".join(done.stderr.strip().splitlines())
+        raise SlurmRefusedError(
+            f"{command[0]} refused: {reason}", hint="sinfo -o '%P %G', to see what there is"
         )
     return done.stdout
 
@@ -40,16 +48,22 @@ def call_slurm(*command: str, environ: dict[str, str] | None = None, script: str
 class SlurmRequest:
     """`options` and `environ` are for srun or sbatch, and `prefix` goes before the command."""
 
-    def __init__(self, spelling: str, user_options: Sequence[str]) -> None:
+    def __init__(self, spelling: str, user_options: Sequence[str], as_pool: bool = False) -> None:
+        """`as_pool` is for a sweep, where a fixed selection means one card a job."""
         sources = Sources(files_here())
         resolver = Resolver(sources, Machine())
         plan = resolver.plan(sources.spelled("run", spelling), {}, with_device=False)
         self.selector = selector_of(plan["choice"])
-        self.cards_a_job = (
-            self.selector.number if self.selector.kind == "auto" else max(len(self.selector.items), 1)
+        self.timeout = float(plan["choice"]["timeout"]) if "timeout" in plan["choice"] else None
+        self.listed = len(self.selector.items) if self.selector.kind == "cards" else None
+        self.cards_a_job = self.selector.number if as_pool else self.listed or self.selector.number
+        gres = _gres_in(user_options)
+        own_request = any(option.startswith(("--gpus", "-G")) for option in user_options) or any(
+            item.partition(":")[0] == "gpu" for item in gres
         )
-        own_request = any(option.startswith(GPU_OPTIONS) for option in user_options)
-        self.options = [*([] if own_request else self._gres(self.selector)), *user_options]
+        ours = [] if own_request else self._gres(self.selector)
+        # Slurm reads only the last --gres.
+        self.options = [*user_options, *([f"--gres={','.join(ours + gres)}"] if ours else [])]
         # Slurm removes the mask of a job with no GPU, which hides nothing unless the node confines devices.
         self.prefix = ["env", f"{CUDA}=-1"] if self.selector.kind == "cpu" and not own_request else []
         # With the variable, hooked Pythons in the job apply the profile's other keys.
@@ -65,10 +79,17 @@ class SlurmRequest:
         if selector.kind in ("cpu", "unmanaged"):
             return []
         if selector.kind == "name":
-            return [f"--gres=gpu:{_gpu_type(selector)}:1"]
+            return [f"gpu:{_gpu_type(selector)}:1"]
         if selector.kind != "auto":
-            say(f"Slurm chooses the cards, so {selector} asks it for {self.cards_a_job}")
-        return [f"--gres=gpu:{self.cards_a_job}"]
+            say(f"Slurm chooses the cards, so {selector} asks it for {self.cards_a_job} a job")
+        return [f"gpu:{self.cards_a_job}"]
+
+
+def _gres_in(options: Sequence[str]) -> list[str]:
+    """The items of the user's own --gres."""
+    joined = [f"--gres={value}" if name == "--gres" else name for name, value in pairwise([*options, ""])]
+    values = [option.partition("=")[2] for option in joined if option.startswith("--gres=")]
+    return values[-1].split(",") if values else []
 
 
 def _gpu_type(selector: Selector) -> str:
@@ -84,7 +105,8 @@ def _gpu_type(selector: Selector) -> str:
 def run_on_slurm(
     spelling: str, command: Sequence[str], timeout: float | None, options: Sequence[str]
 ) -> NoReturn:
+    _check_installed("srun")
     request = SlurmRequest(spelling, options)
-    call_slurm("srun", "--version")
+    timeout = request.timeout if timeout is None else timeout
     patience = [] if timeout is None else [f"--immediate={max(round(timeout), 1)}"]
     become(["srun", *patience, *request.options, *request.prefix, *command], request.environ)

@@ -7,16 +7,17 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuprofile.errors import UnavailableError
+from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.joblist import Job, shell_command
 from gpuprofile.jobs.journal import Journal, Result, result_line, shell_status
 from gpuprofile.jobs.run import CommandError
-from gpuprofile.jobs.slurm import SlurmRequest, call_slurm
+from gpuprofile.jobs.slurm import SlurmRefusedError, SlurmRequest, call_slurm
+from gpuprofile.jobs.stopping import undisturbed
 from gpuprofile.jobs.sweep import Progress, check_max_gpus
 from gpuprofile.startup import CUDA
 from gpuprofile.textfile import write_file
@@ -27,7 +28,7 @@ ASK_SLURM_EVERY = (1, 30)  # seconds, at first and at most: the controller is sh
 
 
 def _exchange(journal: Journal) -> Path:
-    return journal.folder.absolute() / "slurm"
+    return journal.folder.absolute() / ".gpuprofile-slurm"
 
 
 def recover(journal: Journal, resume: bool) -> None:
@@ -45,8 +46,10 @@ def recover(journal: Journal, resume: bool) -> None:
 def _is_queued(array: str) -> bool:
     try:
         return bool(call_slurm("squeue", "--noheader", "--format=%i", f"--jobs={array}").strip())
-    except UnavailableError as error:
-        return "refused" in error.message and "Invalid job id" not in error.message  # a busy controller
+    except SlurmRefusedError as error:
+        return "Invalid job id" not in error.message  # a busy controller
+    except UnavailableError:
+        return False
 
 
 class SlurmSweep:
@@ -57,6 +60,7 @@ class SlurmSweep:
         limit = re.search(r"MaxArraySize\s*=\s*(\d+)", call_slurm("scontrol", "show", "config"))
         self.request = request
         self.size = min(int(limit[1]), LARGEST_ARRAY) if limit else LARGEST_ARRAY
+        max_gpus = min(filter(None, (max_gpus, request.listed)), default=None)
         self.throttle = f"%{max_gpus // request.cards_a_job}" if max_gpus else ""
         if self.size == 0:
             raise UnavailableError(
@@ -73,22 +77,22 @@ def _run_array(
 ) -> None:
     folder = _exchange(journal)
     write_file(folder / "tasks.json", json.dumps({"prefix": request.prefix, "jobs": jobs}).encode())
-    task = shlex.join([sys.executable, "-m", "gpuprofile", "_task", str(folder)])
+    task = shlex.join([launcher(), "_task", str(folder)])
     own = [f"--array=0-{len(jobs) - 1}{throttle}", f"--output={str(folder).replace('%', '%%')}/%a.out"]
     command = ["sbatch", "--parsable", "--job-name=gpuprofile", *request.options, *own]
-    array = (
-        call_slurm(*command, environ=request.environ, script=f"#!/bin/sh\nexec {task}\n")
-        .strip()
-        .partition(";")[0]
-    )
+    array = ""
     try:
-        write_file(folder / "array", array.encode())
+        with undisturbed():
+            reply = call_slurm(*command, environ=request.environ, script=f"#!/bin/sh\nexec {task}\n")
+            array = reply.strip().rpartition("\n")[2].partition(";")[0]
+            write_file(folder / "array", array.encode())
         progress.waiting(f"submitted {len(jobs)} as Slurm job {array}")
         _follow(array, jobs, journal, progress)
     except BaseException:
-        with contextlib.suppress(UnavailableError):
-            call_slurm("scancel", array)
-            (folder / "array").unlink(missing_ok=True)
+        if array:
+            with contextlib.suppress(UnavailableError):
+                call_slurm("scancel", array)
+                (folder / "array").unlink(missing_ok=True)
         raise
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -101,6 +105,8 @@ def _follow(array: str, jobs: Sequence[Job], journal: Journal, progress: Progres
         due = time.monotonic() - asked > min(ASK_SLURM_EVERY[0] + (asked - began) / 10, ASK_SLURM_EVERY[1])
         over = due and not _is_queued(array)
         asked = time.monotonic() if due else asked
+        if over:  # writing to the folder makes NFS list it afresh
+            write_file(folder / "over", b"")
         present = set(os.listdir(folder))
         for index in sorted(unfinished):
             job = jobs[index]

@@ -12,20 +12,19 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-import psutil
-
 from gpuprofile.errors import UnavailableError
+from gpuprofile.integrations.launcher import launcher
+from gpuprofile.jobs.containers import engines_in, through_run
 from gpuprofile.jobs.joblist import Job, shell_command
 from gpuprofile.jobs.journal import Journal, Result, result_line, shell_status
 from gpuprofile.jobs.launch import Launcher
-from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.run import CommandError, check_findable
+from gpuprofile.jobs.stopping import end_families, undisturbed
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.claims import Claim, ClaimsError
 from gpuprofile.startup.picker import Picker
 from gpuprofile.startup.text import duration
 from gpuprofile.textfile import write_error
-
-GRACE = 5.0  # between asking jobs to stop and killing them
 
 
 class Progress(Protocol):
@@ -34,7 +33,7 @@ class Progress(Protocol):
     def ended(self, result: Result) -> None: ...
 
     def waiting(self, status: str) -> None:
-        """No job of the sweep is running, and no card is free."""
+        """Nothing of the sweep is running, or it is held back by more than busy cards."""
 
 
 class Running(NamedTuple):
@@ -69,6 +68,8 @@ class Sweep:
         self._picker = None
         for job in jobs[:1]:
             Launcher(request, self._arguments(job))
+        if len(programs := {job.command[0] for job in jobs if isinstance(job.command, list)}) == 1:
+            check_findable(programs.pop(), request.plan["extras"])
         if self._pool:
             self._pool.check()
             check_max_gpus(max_gpus, self._pool.need)
@@ -78,39 +79,50 @@ class Sweep:
                 raise UnavailableError(str(error)) from None
 
     def _arguments(self, job: Job) -> list[str]:
-        return [*self._shell, job.command] if isinstance(job.command, str) else job.command
+        if isinstance(job.command, list):
+            return job.command
+        if not engines_in(job.command):
+            return [*self._shell, job.command]
+        # Under the job's claim, an auto gets exactly the job's cards.
+        spelling = "auto" if self.request.selector.names_cards else self.request.spelling
+        return [*self._shell, through_run(job.command, [launcher(), "run", spelling, "--"])]
 
     def run(self, jobs: Sequence[Job], journal: Journal, progress: Progress) -> None:
         """However this ends, no job is left running and no claim is left held."""
-        pending = deque(jobs)
-        stalled_since, freed = time.monotonic(), True
         try:
-            while pending or self.running:
-                if pending and self._start(pending[0], journal, progress, freed):
-                    pending.popleft()
-                    stalled_since, freed = time.monotonic(), True
-                    self._collect(journal, progress, 0)
-                    continue
-                if self.running:
-                    stalled_since = time.monotonic()
-                elif self._picker:
-                    progress.waiting(self._picker.status)
-                    if (
-                        self.timeout is not None
-                        and (waited := time.monotonic() - stalled_since) >= self.timeout
-                    ):
-                        raise UnavailableError(
-                            f"gave up after {duration(waited)} {self._picker.status}", hint="--resume"
-                        )
-                freed = self._collect(
-                    journal, progress, self._picker.interval if self._picker and pending else 1
-                )
+            self._work_through(deque(jobs), journal, progress)
         except ClaimsError as error:
             raise UnavailableError(str(error)) from None
+        except KeyboardInterrupt:
+            self._collect(journal, progress, 0)
+            raise
         finally:
             if self._picker:
                 self._picker.close()
             self._stop_all()
+
+    def _work_through(self, pending: deque[Job], journal: Journal, progress: Progress) -> None:
+        stalled_since, freed = time.monotonic(), True
+        while pending or self.running:
+            if pending and self._start(pending[0], journal, progress, freed):
+                pending.popleft()
+                stalled_since, freed = time.monotonic(), True
+                self._collect(journal, progress, 0)
+                continue
+            if self.running:
+                stalled_since = time.monotonic()
+            if pending and self._picker:
+                self._explain_wait(self._picker, time.monotonic() - stalled_since, progress)
+            freed = self._collect(journal, progress, self._picker.interval if self._picker and pending else 1)
+
+    def _explain_wait(self, picker: Picker, waited: float, progress: Progress) -> None:
+        if not self.running:
+            progress.waiting(picker.status)
+            if self.timeout is not None and waited >= self.timeout:
+                raise UnavailableError(f"gave up after {duration(waited)} {picker.status}", hint="--resume")
+        elif picker.limited and "limit" not in self._said:
+            self._said.add("limit")
+            progress.waiting(f"not starting more jobs at once: {picker.limited}")
 
     def _start(self, job: Job, journal: Journal, progress: Progress, freed: bool) -> bool:
         claim = None
@@ -127,12 +139,7 @@ class Sweep:
                 return False
         elif len(self.running) >= (self._max_gpus or 1):
             return False
-        try:
-            self._launch(job, claim, journal, progress)
-        except BaseException:
-            if claim:
-                claim.close()
-            raise
+        self._launch(job, claim, journal, progress)
         return True
 
     def _launch(self, job: Job, claim: Claim | None, journal: Journal, progress: Progress) -> None:
@@ -150,7 +157,7 @@ class Sweep:
         except OSError as error:
             raise write_error(journal.log_of(job), error) from None
         progress.started(job, cards)
-        with log:
+        with log, undisturbed():
             try:
                 as_typed = sys.platform == "win32" and isinstance(job.command, str)  # cmd has its own quoting
                 process = subprocess.Popen(
@@ -161,7 +168,7 @@ class Sweep:
                 log.write(os.fsencode(f"gpuprofile: {failure}\n"))
                 _finish(Result(job, failure.status, 0, cards), claim, journal, progress)
                 return
-        self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
+            self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
         if claim:
             claim.name_holder(process.pid)
         threading.Thread(target=self._await, args=(process,), daemon=True).start()
@@ -175,32 +182,22 @@ class Sweep:
         any_ended = False
         with contextlib.suppress(queue.Empty):
             while True:
-                job, process, claim, cards, began = self.running.pop(
-                    self._ended.get(timeout=0 if any_ended else patience)
-                )
-                result = Result(job, shell_status(process.returncode), time.monotonic() - began, cards)
-                _finish(result, claim, journal, progress)
+                pid = self._ended.get(timeout=0 if any_ended else patience)
+                with undisturbed():
+                    job, process, claim, cards, began = self.running.pop(pid)
+                    result = Result(job, shell_status(process.returncode), time.monotonic() - began, cards)
+                    _finish(result, claim, journal, progress)
                 any_ended = True
         return any_ended
 
     def _stop_all(self) -> None:
-        family = [member for running in self.running.values() for member in _family(running.process.pid)]
         try:
-            for member in family:
-                with contextlib.suppress(psutil.Error):
-                    member.terminate()
-            deadline = time.monotonic() + GRACE
-            while any(map(_is_running, family)) and time.monotonic() < deadline:
-                time.sleep(0.02)
-        finally:  # a second Ctrl-C skips the grace
-            for member in family:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
+            end_families(self.running)
+        finally:
             for running in self.running.values():
-                if sys.platform != "win32":
+                if sys.platform != "win32":  # the group has those whose parents have gone
                     with contextlib.suppress(OSError):
                         os.killpg(running.process.pid, signal.SIGKILL)
-                running.process.wait()
                 if running.claim:
                     running.claim.close()
 
@@ -210,17 +207,3 @@ def _finish(result: Result, claim: Claim | None, journal: Journal, progress: Pro
         claim.close()
     journal.append(result_line(result))
     progress.ended(result)
-
-
-def _family(pid: int) -> list[psutil.Process]:
-    try:
-        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    except psutil.Error:
-        return []
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

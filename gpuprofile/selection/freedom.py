@@ -1,8 +1,9 @@
 """Whether a card shows foreign work."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.processes import lineage, user_of
 from gpuprofile.profiles.quantities import GIB, MIB, show_size
 
 BUSY_LOAD = 10  # percent
@@ -11,12 +12,7 @@ DESKTOP = 1536 * MIB  # what drawing may hold where the driver cannot say who ho
 UNKNOWN_RESERVE = 0.01  # older drivers count their own reserve as used
 
 
-def why_busy(
-    card: Card,
-    min_free: int | None = None,
-    claimants: Collection[int] = (),
-    lineage: Callable[[int], set[int]] = lambda pid: {pid},
-) -> str | None:
+def why_busy(card: Card, min_free: int | None = None, claimants: Collection[int] = ()) -> str | None:
     """What keeps `auto` off the card, claims apart. The claimants' own work is not foreign."""
     if not card.usable:
         return "is lost" if card.lost else "is split" if card.split else "cannot be opened"
@@ -31,7 +27,8 @@ def why_busy(
         return None if card.memory_free >= min_free else f"has only {show_size(card.memory_free)} free"
     for process in computing:
         if not claimants or lineage(process.pid).isdisjoint(claimants):
-            return f"is used by pid {process.pid}"
+            user = user_of(process.pid)
+            return f"is used by {user} (pid {process.pid})" if user else f"is used by pid {process.pid}"
     if claimants:
         return None
     drawing = [process for process in card.processes or () if process.graphics]

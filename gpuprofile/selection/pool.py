@@ -10,7 +10,6 @@ from gpuprofile.errors import DriverError, FileError, UnavailableError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import one_instance_only
-from gpuprofile.hardware.processes import lineage
 from gpuprofile.profiles.quantities import MIB, show_size
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection import allocation
@@ -65,6 +64,7 @@ class CardPool:
         self.machine = machine
         self.folder = claims_folder(sources)
         self.need = selector_of(choice).number
+        self.slots = int(choice.get("jobs_per_gpu", 1))
         self.min_free = int(choice["min_free"]) if "min_free" in choice else None
         self.parents = self._live_parents()
         self.why_none = "this machine has no usable card"
@@ -115,9 +115,10 @@ class CardPool:
         ):
             if cards and not (cards := [card for card in cards if card in kept]):
                 self.why_none = reason
-        if self.need > 1 and one_instance_only(inventory):
+        whole = [card for card in cards if card.instance is None]
+        if self.need > 1 and whole != cards and one_instance_only(inventory):
             self.why_none = "before driver 570, a process can use only one MIG instance"
-            return [card for card in cards if card.instance is None]
+            return whole if len(whole) >= self.need else []
         return cards
 
     def check(self) -> None:
@@ -131,12 +132,12 @@ class CardPool:
             whose = "the claim that this runs under has" if self.parents else "it may take"
             raise UnavailableError(
                 f"{device} can never be met: {whose} only {listing(self.cards)}",
-                hint=f"auto:{len(self.cards)}",
+                hint=str(Selector("auto", number=len(self.cards))),
             )
         if 0 < (limit := self._limit()) < self.need:
             raise UnavailableError(
                 f"{device} is above this machine's limit of {limit} a user (max_gpus_per_user)",
-                hint=f"auto:{limit}",
+                hint=str(Selector("auto", number=limit)),
             )
 
     def _limit(self) -> int:
@@ -148,10 +149,15 @@ class CardPool:
             "folder": self.folder,
             "labels": {card.key: card.label for card in self.cards},
             "models": {card.key: printable(card.title) for card in self.cards},
+            "present": [
+                card.key
+                for card in self.machine.inventory.cards
+                if card.usable and card.compute_mode != "prohibited"
+            ],
             "parents": self.parents,
             "mark": self.bounds["claim"] if self.parents else "",
             "need": self.need,
-            "slots": int(self.choice.get("jobs_per_gpu", 1)),
+            "slots": self.slots,
             "limit": self._limit(),
         }
 
@@ -162,7 +168,8 @@ class CardPool:
         busy = {key: "is lost" for key in claimants if key not in now}
         # What runs on an ancestor's or a scheduler's cards is this job's own business.
         for key, card in () if self.parents or self.bounds.get("job") else now.items():
-            if reason := why_busy(card, self.min_free, claimants[key], lineage):
+            is_full = len(claimants[key]) >= self.slots  # whoever is at work there
+            if not is_full and (reason := why_busy(card, self.min_free, claimants[key])):
                 busy[key] = reason
         idle = sorted(
             (card for key, card in now.items() if key not in busy),

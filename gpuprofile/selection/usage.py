@@ -28,6 +28,7 @@ class Usage(NamedTuple):
     why_not_free: str | None
     processes: list[User] | None
     claims: list[User]
+    shares: list[User]  # jobs started under one of the claims
     idle: bool  # claimed, but showing no work
 
 
@@ -57,8 +58,11 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
         reserved = []  # status reports a broken system store
     usage = []
     for card in inventory.cards:
-        scopes = [scope for scope in sorted(held) if scope.partition(".")[0] == card.key]
-        claims = [_signed(holder) for scope in scopes for holder in held[scope]]
+        claims = [_signed(holder) for holder in held.get(card.key, [])]
+        below = [
+            _signed(h) for scope in sorted(held) if scope.startswith(f"{card.key}.") for h in held[scope]
+        ]
+        shares = [share for share in dict.fromkeys(below) if share not in claims]  # not those that stand in
         work = why_busy(card)
         computing = [
             _process(p.pid, p.memory) for p in card.processes or () if not p.graphics and not card.split
@@ -69,6 +73,7 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
                 "is claimed" if claims else work or ("is reserved" if card in reserved else None),
                 None if card.processes is None else computing,
                 claims,
+                shares,
                 idle=bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None),
             )
         )

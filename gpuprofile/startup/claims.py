@@ -150,7 +150,17 @@ def held_claims(folder: str) -> dict[str, list[Record]]:
                     held.setdefault(scope, []).append({**read_text(descriptor), "slot": slot})
             finally:
                 os.close(descriptor)
+    for scope, holders in list(held.items()):
+        _stand_in(held, scope, holders[0])
     return held
+
+
+def _stand_in(held: dict[str, list[Record]], slot: str, sharer: Record) -> None:
+    """A share that outlives its ancestor keeps the ancestor's slot."""
+    scope = slot.rpartition(".")[0]
+    if scope and all(holder["slot"] != slot for holder in held.get(scope, [])):
+        held.setdefault(scope, []).append({**sharer, "slot": slot, "slots": "1"})
+        _stand_in(held, scope, sharer)
 
 
 class Claim:
@@ -187,17 +197,18 @@ class Claim:
                 continue
             try:
                 # A file that others cannot open would be a claim that they cannot see.
-                if os.fstat(descriptor).st_mode & 0o066 != 0o066:
-                    os.close(descriptor)
-                    continue
-                if _lock_past_onlookers(descriptor) and os.path.samestat(
-                    os.fstat(descriptor), os.lstat(path)
-                ):
-                    return descriptor
+                is_fit = os.fstat(descriptor).st_mode & 0o066 == 0o066
+                if is_fit and _lock_past_onlookers(descriptor):
+                    if os.path.samestat(os.fstat(descriptor), os.lstat(path)):
+                        return descriptor
+                    is_taken = True
+                else:  # not by a claim, if the lock is only a stopped onlooker's
+                    is_taken = is_fit and is_locked(descriptor)
             except FileNotFoundError:
-                pass
+                is_taken = True
             os.close(descriptor)
-            break
+            if is_taken:
+                break
         return None
 
     def fields(self) -> Record:

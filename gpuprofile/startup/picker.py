@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 
-from . import say
+from . import USER, say
 from .claims import Claim, ClaimsError, describe, held_claims, number, prepare
 from .system import user_name
 from .text import duration, printable
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     Held = Dict[str, List[Record]]
 
 SURVEY_EVERY = 0.4  # at the front of the queue
-PASS_AFTER = 3.0  # how long a waiter may leave unclaimed the cards that it asks for
+PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serve it
+DOZE = 4.0  # times the square of those ahead: how long a waiter trusts the one that it follows
 
 
 def has_room(holders: list[Record], slots: int) -> bool:
@@ -58,6 +59,7 @@ class Picker:
         self.program = program
         self.interval = 0.1
         self.place = 0
+        self.limited = ""  # says why, while it is the user's limit that keeps this job waiting
         self.status = ""
         self.only: set[str] | None = None  # narrows the cards, for a sweep that may share those it has
         self._user = user_name()
@@ -65,9 +67,10 @@ class Picker:
         self._limit = 0 if self.terms["parents"] else self.terms["limit"]
         self._ticket: Ticket | None = None
         self._ahead: Watch | None = None
-        self._next_look = 0.0
+        self._rivals: set[str] = set()
+        self._looked = 0.0
         self._folder_changed = 0
-        self._served_since: dict[str, float] = {}
+        self._offered: dict[tuple[str, str], float] = {}  # since when a ticket could have had a card
         prepare(self.terms["folder"])
 
     def poll(self, now: bool = False) -> Claim | None:
@@ -75,7 +78,7 @@ class Picker:
         try:
             if self._ticket:
                 self._ticket.touch()
-            if not now and not self._worth_a_look():
+            if self._ticket and not now and not self._worth_a_look():
                 return None
             claim = self._look()
             if claim:
@@ -91,17 +94,20 @@ class Picker:
 
     def _worth_a_look(self) -> bool:
         """Far back in the queue, a waiter only follows the one ahead that wants the same cards."""
-        if self._ahead and self._ticket:
+        rest = SURVEY_EVERY
+        if self._ahead:
             if not self._ahead.is_waiting():
                 return True
             changed = os.stat(self.terms["folder"]).st_mtime_ns
             if changed != self._folder_changed:
                 self._folder_changed = changed
-                self._pace(sum(name < self._ticket.name for name in ticket_names(self.terms["folder"])))
-        return time.monotonic() >= self._next_look
+                self._pace(self._rivals.intersection(ticket_names(self.terms["folder"])))
+            rest += DOZE * len(self._rivals) ** 2
+        return time.monotonic() >= self._looked + rest
 
-    def _pace(self, ahead: int) -> None:
-        self.interval = 0.1 if ahead < 4 else 0.25 if ahead < 8 else 0.8
+    def _pace(self, rivals: set[str]) -> None:
+        self._rivals = rivals
+        self.interval = 0.1 if len(rivals) < 4 else 0.25 if len(rivals) < 8 else 0.8
 
     def _look(self) -> Claim | None:
         folder = self.terms["folder"]
@@ -124,7 +130,8 @@ class Picker:
         if claim is None:
             self._settle_in(rivals)
             at_limit = self._limit and allowance < self.terms["need"]
-            self.status = self._explain(held, busy, len(mine) if at_limit else None)
+            self.limited = self._explain_limit(len(mine), promised) if at_limit else ""
+            self.status = self._explain(held, busy)
         return claim
 
     def _leave_to(
@@ -132,27 +139,45 @@ class Picker:
     ) -> tuple[list[str], list[Record], int]:
         """What those ahead leave over, who they are, and how many cards this user's own will take."""
         rivals = []
-        promised: dict[str, int] = {}
-        served_since = {}
+        me, promised = (str(USER), self._user), {(str(USER), self._user): 0}
+        known = {*self.terms["present"], *held}
+        offered, self._offered = self._offered, {}
         for ticket in ahead:
-            need, scopes, user = number(ticket, "need"), scopes_of(ticket), ticket.get("user", "")
-            if self._limit and len(cards_of(user, held)) + promised.get(user, 0) + need > self._limit:
-                continue  # it waits for its own user's jobs, not for a card
-            usable = [key for key in free if self._scopes[key] in scopes]
-            if len(usable) >= need:
-                # A real waiter takes its cards at once. One that leaves them is forged or stuck.
-                since = served_since[ticket["name"]] = self._served_since.get(
-                    ticket["name"], time.monotonic()
-                )
-                if time.monotonic() - since > PASS_AFTER:
-                    continue
-                usable = best(usable, need, self.terms["models"])
-            if not scopes.isdisjoint(self._scopes.values()):
-                rivals.append(ticket)
-            promised[user] = promised.get(user, 0) + need
-            free = [key for key in free if key not in usable]
-        self._served_since = served_since
-        return free, rivals, promised.get(self._user, 0)
+            need, scopes = number(ticket, "need"), scopes_of(ticket)
+            if need > len(scopes & known):
+                continue  # it is forged, or its cards have gone
+            is_rival = not scopes.isdisjoint(self._scopes.values())
+            if not is_rival and any("." in scope for scope in scopes):
+                continue  # a share of a claim counts against no limit
+            who = (ticket["owner"], ticket.get("user", ""))
+            wanted = promised.get(who, 0) + need
+            if self._limit and len(cards_of(who[1], held)) + wanted > self._limit:
+                # It waits for its own user's jobs and not for a card, so only that user stays behind it.
+                promised[who] = wanted
+                rivals += [ticket] if who == me else []
+                continue
+            kept = self._kept_for(ticket, free, held, offered)
+            if kept is not None:
+                promised[who] = wanted
+                rivals += [ticket] if is_rival else []
+                free = [key for key in free if key not in kept]
+        return free, rivals, promised[me]
+
+    def _kept_for(
+        self, ticket: Record, free: list[str], held: Held, offered: dict[tuple[str, str], float]
+    ) -> list[str] | None:
+        """The free cards that stay free for a waiter, or None if it is passed over."""
+        need, scopes, now = number(ticket, "need"), scopes_of(ticket), time.monotonic()
+        usable = [key for key in free if self._scopes[key] in scopes]
+        slots = number(ticket, "slots") or 1
+        ready = [key for key in usable if has_room(held.get(self._scopes[key], []), slots)]
+        if len(ready) < need:
+            return usable
+        # A real waiter takes a card at once. One that leaves it is forged, stuck, or needs more memory.
+        since = {key: offered.get((ticket["name"], key), now) for key in ready}
+        self._offered.update({(ticket["name"], key): moment for key, moment in since.items()})
+        recent = [key for key in ready if now - since[key] <= PASS_AFTER]
+        return best(recent, need, self.terms["models"]) if recent else None
 
     def _take(self, free: list[str], held: Held) -> Claim | None:
         """All the cards or none."""
@@ -184,30 +209,28 @@ class Picker:
     def _settle_in(self, rivals: list[Record]) -> None:
         self._stop_following()
         self.place = len(rivals) + 1
-        self._pace(len(rivals))
-        self._next_look = time.monotonic() + SURVEY_EVERY
-        # Under a limit, the one ahead may stop being a rival without leaving, unless it is this user's.
-        leaders = [
-            ticket
-            for ticket in rivals
-            if scopes_of(ticket).issuperset(self._scopes.values())
-            and (not self._limit or ticket.get("user") == self._user)
-        ]
-        if leaders and not self._served_since:
+        self._pace({ticket["name"] for ticket in rivals})
+        self._looked = time.monotonic()
+        leaders = [ticket for ticket in rivals if scopes_of(ticket).issuperset(self._scopes.values())]
+        if leaders and not self._offered:
             self._ahead = Watch(self.terms["folder"], leaders[-1]["name"])
-            self._next_look += 4 * len(leaders) ** 2
             self.pool.rest()
 
-    def _explain(self, held: Held, busy: dict[str, str], at_limit: int | None) -> str:
+    def _explain_limit(self, holding: int, promised: int) -> str:
+        earlier = f", your earlier jobs wait for {promised}," if promised else ""
+        return f"you hold {holding}{earlier} and the limit is {self._limit} a user (max_gpus_per_user)"
+
+    def _explain(self, held: Held, busy: dict[str, str]) -> str:
         need = self.terms["need"]
         head = f"waiting for {'a free card' if need == 1 else f'{need} free cards'}, place {self.place} in the queue"
-        if at_limit is not None:
-            head += f"; you hold {at_limit} and the limit is {self._limit} a user (max_gpus_per_user)"
-        states = []
+        claimed, others = [], []
         for key, label in self.terms["labels"].items():
             holders = ", ".join(describe(holder) for holder in held.get(self._scopes[key], []))
-            states.append(f"{label} {'held by ' + holders if holders else busy.get(key, 'is free')}")
-        return f"{head}: {'; '.join(states)}"
+            if holders:
+                claimed.append(f"{label} is held by {holders}")
+            else:
+                others.append(f"{label} {busy.get(key, 'is free')}")
+        return f"{head}: {'; '.join(filter(None, [self.limited, *claimed, *others]))}"
 
     def _stop_following(self) -> None:
         if self._ahead:
@@ -217,7 +240,6 @@ class Picker:
     def close(self) -> None:
         """Leave the queue."""
         self._stop_following()
-        self._next_look = 0.0
         if self._ticket:
             self._ticket.close()
             self._ticket = None
@@ -245,7 +267,7 @@ def claim_if_free(terms: Terms, program: str) -> Claim:
 
 def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim:
     began = time.monotonic()
-    said = 0
+    place, limited = 0, ""
     try:
         while True:
             claim = picker.poll()
@@ -254,9 +276,11 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise ClaimsError(f"gave up after {duration(waited)} {picker.status} (try: a longer timeout)")
-            if picker.place != said:
-                say(f"now at place {picker.place} in the queue" if said else f"{picker.status}. {way_out}")
-                said = picker.place
+            if not place or (picker.limited and not limited):
+                say(f"{picker.status}. {way_out}")
+            elif picker.place != place:
+                say(f"now at place {picker.place} in the queue")
+            place, limited = picker.place, picker.limited
             time.sleep(picker.interval)
     finally:
         picker.close()

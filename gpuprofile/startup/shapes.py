@@ -92,6 +92,7 @@ class Terms(TypedDict):
     folder: str
     labels: Dict[str, str]  # every card that would do, and what to call it
     models: Dict[str, str]
+    present: List[str]  # every card of the machine that anyone could take
     parents: Dict[str, str]  # an ancestor's claim on each card, if these are being shared out
     mark: str  # that claim's own
     need: int

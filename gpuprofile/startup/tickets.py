@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PREFIX = "ticket-"
 STALE_AFTER = 3.0
+REMOVE_AFTER = 60.0
 
 
 def ticket_names(folder: str) -> list[str]:
@@ -31,7 +32,7 @@ def _is_live(descriptor: int) -> bool:
 
 
 def read_ticket(folder: str, name: str) -> Record | None:
-    """A ticket whose owner is still waiting and whose text makes sense."""
+    """A ticket whose owner is still waiting and whose text makes sense. Only `owner` cannot be forged."""
     path = os.path.join(folder, name)
     descriptor = open_shared(path)
     if descriptor is None:
@@ -40,8 +41,8 @@ def read_ticket(folder: str, name: str) -> Record | None:
         if _is_live(descriptor):
             fields = read_text(descriptor)
             if 0 < number(fields, "need") <= len(scopes_of(fields)):
-                return {**fields, "name": name}
-        elif time.time() - os.fstat(descriptor).st_mtime > 60 and not is_locked(descriptor):
+                return {**fields, "name": name, "owner": str(os.fstat(descriptor).st_uid)}
+        elif time.time() - os.fstat(descriptor).st_mtime > REMOVE_AFTER and not is_locked(descriptor):
             remove(path)  # a killed waiter's; the sticky bit leaves other users' to them
         return None
     finally:
@@ -66,12 +67,14 @@ class Ticket:
     """This process's place in the queue."""
 
     def __init__(self, terms: Terms, scopes: list[str], program: str) -> None:
-        self.name = f"{PREFIX}{time.time_ns():020}-{os.urandom(4).hex()}"
-        self._path = os.path.join(terms["folder"], self.name)
-        self._descriptor = create_shared(self._path, 0o644)
-        while not try_lock(self._descriptor):  # an onlooker has it for an instant
-            time.sleep(0.001)
-        wants = {"need": str(terms["need"]), "scopes": ",".join(scopes)}
+        while True:
+            self.name = f"{PREFIX}{time.time_ns():020}-{os.urandom(4).hex()}"
+            self._path = os.path.join(terms["folder"], self.name)
+            self._descriptor = create_shared(self._path, 0o644)
+            if try_lock(self._descriptor):
+                break
+            self.close()  # an onlooker came between, and may be stopped there
+        wants = {"need": str(terms["need"]), "slots": str(terms["slots"]), "scopes": ",".join(scopes)}
         write_text(self._descriptor, {**signature(program), **wants})
 
     def touch(self) -> None:
