@@ -13,6 +13,8 @@ class StartupCopy(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self.folder = Path(tempfile.mkdtemp())
         included = dict(self.build_config.force_include)
+        if version == "editable":  # it reads the shell scripts where they are
+            del included[str(Path(self.root, "shell"))]
         copy_as = runpy.run_path(str(Path(self.root, "gpuprofile/startup/copying.py")))["copy_as"]
         for name, data in copy_as("_gpuprofile_startup").items():
             source = self.folder / name.replace("/", "-")

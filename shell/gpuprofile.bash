@@ -46,9 +46,9 @@ _gpuprofile_withdraw() {
 # Whether the files are again those of the state before this one, and its variables are free.
 _gpuprofile_can_go_back() {
     local name
-    [[ ${_gpuprofile_back[1]-} && ${_gpuprofile_back[0]} == "$_gpuprofile_texts" ]] || return
+    [[ ${_gpuprofile_back[1]-} && ${_gpuprofile_back[0]} == "$_gpuprofile_texts" ]] || return 1 # in a trap, a bare return is 0
     for name in "${_gpuprofile_back[@]:2}"; do
-        [[ ! ${!name+set} || " ${_gpuprofile_undo[*]-}" == *" $name="* ]] || return
+        [[ ! ${!name+set} || " ${_gpuprofile_undo[*]-}" == *" $name="* ]] || return 1
     done
 }
 
@@ -114,9 +114,10 @@ _gpuprofile_complete() {
 }
 builtin complete -o default -F _gpuprofile_complete gpuprofile 2>/dev/null || true
 
+# Last, so that it sees what direnv and its kind have just put back.
 if [[ ${PROMPT_COMMAND[*]-} != *_gpuprofile_hook* ]]; then
     # shellcheck disable=SC2178,SC2128 # as an array, its first element is meant
-    PROMPT_COMMAND="_gpuprofile_hook${PROMPT_COMMAND:+; $PROMPT_COMMAND}"
+    PROMPT_COMMAND=${PROMPT_COMMAND:+$PROMPT_COMMAND$'\n'}_gpuprofile_hook
 fi
 
 # set, use and shell send this signal, so that the rest of their command line sees the change.

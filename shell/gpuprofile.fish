@@ -51,8 +51,8 @@ function _gpuprofile_ask
 end
 
 # fish keeps the last status across handlers. set, use and shell send the signal, so that the rest
-# of their command line sees the change.
-function _gpuprofile_hook --on-event fish_prompt --on-variable PWD --on-signal URG
+# of their command line sees the change. direnv's handler may run after ours, hence fish_preexec.
+function _gpuprofile_hook --on-event fish_prompt --on-event fish_preexec --on-variable PWD --on-signal URG
     _gpuprofile_look
     if test "$_gpuprofile_now" != "$_gpuprofile_seen"
         or test -n "$GPUPROFILE_ACTIVE" -a ! -x "$_gpuprofile_program"

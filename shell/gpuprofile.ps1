@@ -40,10 +40,12 @@ function global:_gpuprofile_ask($why) {
     if (-not [IO.File]::Exists($global:_gpuprofile_program[0])) {
         _gpuprofile_withdraw
     } elseif ([IO.Directory]::Exists($global:_gpuprofile_fast[5] + '/gpuprofile')) {
-        $code = & $global:_gpuprofile_fast[0] $global:_gpuprofile_fast[1..6] $why
+        $code = & $global:_gpuprofile_fast[0] $global:_gpuprofile_fast[1..6] $why 2>&1
     } else {
-        $code = & $global:_gpuprofile_program[0] _sync pwsh $why
+        $code = & $global:_gpuprofile_program[0] _sync pwsh $why 2>&1
     }
+    # A prompt function would swallow the warnings.
+    $code = $code | ForEach-Object { if ($_ -is [string]) { $_ } else { [Console]::Error.WriteLine("$_") } }
     if ($code) { Invoke-Expression ($code -join "`n") }
     $global:LASTEXITCODE = $last
     $global:_gpuprofile_seen = _gpuprofile_look

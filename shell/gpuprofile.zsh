@@ -69,7 +69,7 @@ function _gpuprofile_complete {
 () {
     emulate -L zsh
     typeset -ga precmd_functions chpwd_functions _gpuprofile_names _gpuprofile_files _gpuprofile_undo
-    (( ${precmd_functions[(I)_gpuprofile_hook]} )) || precmd_functions=(_gpuprofile_hook $precmd_functions)
+    (( ${precmd_functions[(I)_gpuprofile_hook]} )) || precmd_functions+=(_gpuprofile_hook)
     (( ${chpwd_functions[(I)_gpuprofile_hook]} )) || chpwd_functions+=(_gpuprofile_hook)
     (( ! $+functions[compdef] )) || compdef _gpuprofile_complete gpuprofile
     # set, use and shell send this signal, so that the rest of their command line sees the change.

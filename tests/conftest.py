@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.install import Installation
+from support.users import users  # noqa: F401
 from support.world import World
 
 settings.register_profile(

@@ -14,7 +14,9 @@ def test_use_beats_everything_and_reaches_children(world):
 
 
 def test_use_works_where_no_hook_ran(world):
-    assert world.sees("import gpuprofile; gpuprofile.use('gpu:0')", env={"GPUPROFILE_DISABLE": "1"}) == [RTX_3060]
+    assert world.sees("import gpuprofile; gpuprofile.use('gpu:0')", env={"GPUPROFILE_DISABLE": "1"}) == [
+        RTX_3060
+    ]
 
 
 def test_use_is_too_late_once_cuda_has_started(world):
@@ -55,7 +57,9 @@ def test_current_tells_what_this_process_has_whatever_changes_later(world):
 
 
 def test_a_second_use_gives_up_the_first_claim(world):
-    code = "import gpuprofile as g; print([len(g.use(x, timeout=0).cards) for x in ('auto', 'auto:2', 'auto')])"
+    code = (
+        "import gpuprofile as g; print([len(g.use(x, timeout=0).cards) for x in ('auto', 'auto:2', 'auto')])"
+    )
     assert world.python(code).stdout == "[1, 2, 1]\n"
 
 

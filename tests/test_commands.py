@@ -7,7 +7,7 @@ import pytest
 
 import gpuprofile
 from support.install import make_venv
-from support.world import MASK, ORDER, RTX_3060, RTX_4090, eventually
+from support.world import MASK, ORDER, RTX_4090, eventually
 
 
 def test_status_says_what_is_in_force_why_and_what_that_shadows(world):
@@ -24,8 +24,14 @@ def test_status_says_what_is_in_force_why_and_what_that_shadows(world):
         "  misses      bash: run gpuprofile setup",
     ]
     status = world.json("status")
-    assert status.items() >= {"device": "gpu:1", "profile": None, "variables": {MASK: "1", ORDER: "PCI_BUS_ID"}}.items()
-    assert (status["path"], status["shadowed"][0]["path"]) == (str(world.cwd / ".gpuprofile.toml"), str(world.store))
+    assert (
+        status.items()
+        >= {"device": "gpu:1", "profile": None, "variables": {MASK: "1", ORDER: "PCI_BUS_ID"}}.items()
+    )
+    assert (status["path"], status["shadowed"][0]["path"]) == (
+        str(world.cwd / ".gpuprofile.toml"),
+        str(world.store),
+    )
 
 
 def test_status_knows_which_card_a_foreign_number_means(world):
@@ -82,7 +88,10 @@ def test_bad_input_gets_the_cause_and_the_next_step(world, arguments, status, wo
 
 def test_a_change_says_what_shadows_it_and_how_to_mend_that(world):
     world.project("cpu")
-    assert "shadowed here by ~/work/.gpuprofile.toml (try: gpuprofile use --clear" in world.gp("set", "default", "0").stderr
+    assert (
+        "shadowed here by ~/work/.gpuprofile.toml (try: gpuprofile use --clear"
+        in world.gp("set", "default", "0").stderr
+    )
     assert f"(try: unset {MASK})" in world.gp("use", "0", env={MASK: "1"}).stderr
 
 
@@ -92,10 +101,15 @@ def test_a_change_says_when_the_python_on_path_has_no_hook(world):
 
 
 def test_set_keeps_the_keys_that_it_is_not_given(world):
-    world.gp("set", "a", "auto", "--memory", "4g", "--require", "--timeout", "2h", "--env", "A=1", "--env", "B=2")
+    world.gp(
+        "set", "a", "auto", "--memory", "4g", "--require", "--timeout", "2h", "--env", "A=1", "--env", "B=2"
+    )
     world.gp("set", "A", "gpu:RTX", "4090", "--unset", "timeout", "--unset", "env.A")
     [profile] = world.json("list")["profiles"]
-    assert (profile["device"], profile["keys"]) == ("gpu:RTX 4090", {"memory": "4GiB", "require": True, "env": {"B": "2"}})
+    assert (profile["device"], profile["keys"]) == (
+        "gpu:RTX 4090",
+        {"memory": "4GiB", "require": True, "env": {"B": "2"}},
+    )
 
 
 def test_list_marks_the_profile_in_force(world):
@@ -108,17 +122,25 @@ def test_list_marks_the_profile_in_force(world):
 
 
 def test_devices_gives_null_for_what_the_driver_cannot_tell(world):
-    world.edit_machine("gpu 0", unsupported="name, uuid, bus, memory, utilization, processes, compute_capability")
+    world.edit_machine(
+        "gpu 0", unsupported="name, uuid, bus, memory, utilization, processes, compute_capability"
+    )
     world.edit_machine("driver", missing="nvmlDeviceGetMemoryInfo_v2 nvmlDeviceGetComputeRunningProcesses_v3")
     blank, whole = world.json("devices")["cards"]
-    assert [blank[key] for key in ("name", "uuid", "pci", "memory_total", "memory_used", "processes")] == [None] * 6
+    assert [blank[key] for key in ("name", "uuid", "pci", "memory_total", "memory_used", "processes")] == [
+        None
+    ] * 6
     assert (whole["memory_total"], whole["processes"], whole["free"]) == (24564 << 20, [], True)
     assert "? / ?" in world.gp("devices").stdout
 
 
 @pytest.mark.parametrize(
     ("machine", "words"),
-    [("driver-hangs", "no answer in 1 s"), ("driver-crashes", "crashed"), ("broken-mismatch", "differ in version")],
+    [
+        ("driver-hangs", "no answer in 1 s"),
+        ("driver-crashes", "crashed"),
+        ("broken-mismatch", "differ in version"),
+    ],
 )
 def test_a_driver_that_fails_gives_a_message(world, machine, words):
     world.machine(machine)
@@ -130,7 +152,11 @@ def test_a_driver_that_fails_gives_a_message(world, machine, words):
 
 def test_text_from_the_driver_is_printed_as_text(world):
     world.edit_machine("gpu 0", name="[bold]x[/bold] \x1b[31m :smile:")
-    for shown in (world.gp("devices").stdout, world.gp("status").stdout, world.gp("use", "7", status=1).stderr):
+    for shown in (
+        world.gp("devices").stdout,
+        world.gp("status").stdout,
+        world.gp("use", "7", status=1).stderr,
+    ):
         assert "[bold]x[/bold] \\x1b[31m :smile:" in shown
         assert "\x1b" not in shown
 
@@ -142,7 +168,9 @@ def test_run_becomes_the_command(world):
     assert child.wait() == -signal.SIGTERM
     world.gp("run", "cpu", "sh", "-c", "exit 7", status=7)
     assert world.gp("run", "cpu", "--", "echo", "--help", "--", "a b").stdout == "--help -- a b\n"
-    assert world.gp("run", "cpu", "--", "grep", "SigIgn", "/proc/self/status").stdout.split()[1].endswith("0000")
+    assert (
+        world.gp("run", "cpu", "--", "grep", "SigIgn", "/proc/self/status").stdout.split()[1].endswith("0000")
+    )
 
 
 @pytest.mark.parametrize("arguments", ["run gpu:0 -- true", "env --shell bash", "init bash"])
@@ -152,7 +180,24 @@ def test_the_commands_that_scripts_call_do_not_load_typer(world, arguments):
     assert "typer" not in imports
 
 
-@pytest.mark.parametrize("command", "set use shell list remove status devices run batch compare setup env init".split())
+@pytest.mark.parametrize(
+    "command",
+    [
+        "set",
+        "use",
+        "shell",
+        "list",
+        "remove",
+        "status",
+        "devices",
+        "run",
+        "batch",
+        "compare",
+        "setup",
+        "env",
+        "init",
+    ],
+)
 def test_each_command_has_help(world, command):
     assert f"gpuprofile {command}" in world.gp(command, "--help").stdout
 
@@ -171,6 +216,8 @@ def test_profile_names_and_selectors_are_completed(world):
 def test_a_closed_pipe_is_a_quiet_exit(world, arguments):
     reader, writer = os.pipe()
     os.close(reader)
-    done = world.run("bash", "-c", f'gpuprofile "$@" >&{writer}', "-", *arguments, pass_fds=[writer], status=None)
+    done = world.run(
+        "bash", "-c", f'gpuprofile "$@" >&{writer}', "-", *arguments, pass_fds=[writer], status=None
+    )
     os.close(writer)
     assert done.stderr == ""

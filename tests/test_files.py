@@ -60,7 +60,10 @@ def test_an_edit_keeps_comments_order_unknown_keys_the_mode_and_a_symlink(world)
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("[profiles.default]\ndevice = gpu:0\n", 'line 2: not valid TOML: Invalid value (try: device = "gpu:0")'),
+        (
+            "[profiles.default]\ndevice = gpu:0\n",
+            'line 2: not valid TOML: Invalid value (try: device = "gpu:0")',
+        ),
         ("[profiles.default]\n\ndevice = \u201cgpu:0\u201d\n", "line 3"),
         ('version = 2\n[profiles]\ndefault = "cpu"\n', "line 1: it has version '2'"),
         ("profiles = 3\n", "line 1: profiles is not a table"),
@@ -83,7 +86,7 @@ def test_a_broken_store_is_named_never_stops_python_and_is_left_untouched(world,
 
 
 def test_a_mistyped_key_gets_the_nearest_one(world):
-    world.write(".gpuprofile.toml", '\ndevcie = "cpu"'.encode())
+    world.write(".gpuprofile.toml", b'\ndevcie = "cpu"')
     assert "line 2: unknown key 'devcie' (try: device)" in world.python("pass").stderr
 
 
@@ -106,7 +109,10 @@ def test_a_project_file_may_not_set_variables(world):
 def test_a_projects_own_keys_win_over_the_profile_that_it_names(world):
     world.gp("set", "train", "gpu:0", "--memory", "80%", "--env", "NCCL_P2P_DISABLE=1")
     world.project("gpu:1", more='profile = "Train"')
-    assert world.environ().items() >= {MASK: "1", "NCCL_P2P_DISABLE": "1", "CUPY_GPU_MEMORY_LIMIT": "80%"}.items()
+    assert (
+        world.environ().items()
+        >= {MASK: "1", "NCCL_P2P_DISABLE": "1", "CUPY_GPU_MEMORY_LIMIT": "80%"}.items()
+    )
 
 
 def test_the_first_matching_host_section_replaces_the_profile(world):
@@ -151,7 +157,9 @@ SAVE = "from gpuprofile.profiles.editing import save_profile as save"
 
 
 def test_fifty_writers_at_once_lose_no_update(world):
-    code = f"{SAVE}; import sys; print(flush=True); input(); save(sys.argv[1], sys.argv[2], dict(device='cpu'))"
+    code = (
+        f"{SAVE}; import sys; print(flush=True); input(); save(sys.argv[1], sys.argv[2], dict(device='cpu'))"
+    )
     writers = [world.start("python", "-c", code, world.store, f"p{n}") for n in range(50)]
     for writer in writers:
         writer.stdin.write("\n")

@@ -26,10 +26,14 @@ def entries(folder):
 
 def test_cold_and_warm_starts_leave_only_the_hooks_own_module(world):
     world.default("gpu:0")
-    bare = set(world.python(PRINT_MODULES, python=make_venv(world.root / "bare") / "bin/python").stdout.split())
+    bare = set(
+        world.python(PRINT_MODULES, python=make_venv(world.root / "bare") / "bin/python").stdout.split()
+    )
     for _ in ("cold", "warm"):
         added = set(world.python(PRINT_MODULES).stdout.split()) - bare
-        assert added - {"encodings.utf_8_sig"} == {"_gpuprofile_startup"}  # any .pth file loads that codec from 3.13
+        assert added - {"encodings.utf_8_sig"} == {
+            "_gpuprofile_startup"
+        }  # any .pth file loads that codec from 3.13
 
 
 def test_a_warm_start_asks_no_one_and_nvml_never_runs_in_the_users_process(world):
@@ -89,7 +93,14 @@ def test_it_can_be_switched_off(world):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-3], lambda b: b[:-40] + b"\xff" * 40, lambda b: b + b"x", lambda b: b[::-1]]
+    "damage",
+    [
+        lambda b: b"",
+        lambda b: b[:-3],
+        lambda b: b[:-40] + b"\xff" * 40,
+        lambda b: b + b"x",
+        lambda b: b[::-1],
+    ],
 )
 def test_a_corrupt_cache_is_made_anew(world, damage):
     world.default("gpu:1")
@@ -99,7 +110,9 @@ def test_a_corrupt_cache_is_made_anew(world, damage):
     assert mask_and_noise(world) == ("1", "")
 
 
-@pytest.mark.parametrize("record", ["", "junk", "1:", "1:set.=x", "1:a=+zz", "1:set.A=+00", "2:hold=1", "1:é=1", "1:" * 9999])
+@pytest.mark.parametrize(
+    "record", ["", "junk", "1:", "1:set.=x", "1:a=+zz", "1:set.A=+00", "2:hold=1", "1:é=1", "1:" * 9999]
+)
 def test_a_record_that_cannot_be_read_counts_as_absent(world, record):
     world.default("gpu:1")
     assert mask_and_noise(world, env={STATE: record}) == ("1", "")
@@ -119,7 +132,9 @@ def test_it_works_with_no_home(world):
 
 def test_it_works_in_a_deleted_folder(world):
     world.default("gpu:1")
-    done = world.run("sh", "-c", f'mkdir gone; cd gone; rm -r ../gone; python -c "{PRINT_MASK}"; gpuprofile status')
+    done = world.run(
+        "sh", "-c", f'mkdir gone; cd gone; rm -r ../gone; python -c "{PRINT_MASK}"; gpuprofile status'
+    )
     assert done.stdout.startswith("1\ngpu:1")
 
 
@@ -130,7 +145,9 @@ def test_it_works_with_its_standard_streams_closed(world):
     assert (world.cwd / "mask").read_text() == "1"
 
 
-@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda p: os.symlink(p, p), lambda p: os.symlink("/dev/zero", p)])
+@pytest.mark.parametrize(
+    "make", [os.mkfifo, os.mkdir, lambda p: os.symlink(p, p), lambda p: os.symlink("/dev/zero", p)]
+)
 def test_a_project_file_that_is_no_file_is_skipped_aloud(world, make):
     world.default("gpu:1")
     make(world.cwd / ".gpuprofile.toml")
@@ -141,7 +158,9 @@ def test_a_project_file_that_is_no_file_is_skipped_aloud(world, make):
 @pytest.mark.parametrize("kind", ["huge", "deep", "range"])
 def test_a_file_past_the_limits_is_refused_once_under_a_memory_cap(world, kind):
     world.default("cpu")
-    path = world.write(".gpuprofile.toml", {"deep": "a=" + "[" * 900_000}.get(kind, 'device = "gpu:0-99999999999"'))
+    path = world.write(
+        ".gpuprofile.toml", {"deep": "a=" + "[" * 900_000}.get(kind, 'device = "gpu:0-99999999999"')
+    )
     if kind == "huge":
         os.truncate(path, 1 << 36)
     capped = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))}
@@ -155,7 +174,9 @@ def test_a_driver_that_hangs_delays_one_start_and_numbers_are_used_as_written(wo
     world.default("gpu:0")
     assert mask_and_noise(world) == mask_and_noise(world) == ("0", "")
     [(helper, _)] = world.driver_calls()
-    eventually(lambda: not psutil.pid_exists(helper) or psutil.Process(helper).status() == psutil.STATUS_ZOMBIE)
+    eventually(
+        lambda: not psutil.pid_exists(helper) or psutil.Process(helper).status() == psutil.STATUS_ZOMBIE
+    )
 
 
 def test_a_name_that_the_driver_was_too_slow_for_is_settled_at_the_import(world):
@@ -189,7 +210,9 @@ def test_a_command_that_sees_other_cards_drops_the_cached_answers(world):
 
 def test_200_cold_starts_at_once_all_get_the_card(world):
     world.default("gpu:1")
-    done = world.run("sh", "-c", f'for n in {" ".join(["x"] * 200)}; do python -c "{PRINT_MASK}" & done; wait')
+    done = world.run(
+        "sh", "-c", f'for n in {" ".join(["x"] * 200)}; do python -c "{PRINT_MASK}" & done; wait'
+    )
     assert (done.stdout.split(), done.stderr) == (["1"] * 200, "")
 
 

@@ -27,7 +27,10 @@ def test_each_source_beats_those_below_it(world):
     steps = [
         ("system", lambda: world.write(world.system_store, '[profiles]\ndefault = "gpu:0"')),
         ("user", lambda: world.default("gpu:1")),
-        ("environment", lambda: env.update(VIRTUAL_ENV=world.write("e/gpuprofile.toml", "device = 2").parent)),
+        (
+            "environment",
+            lambda: env.update(VIRTUAL_ENV=world.write("e/gpuprofile.toml", "device = 2").parent),
+        ),
         ("project", lambda: world.project("gpu:3")),
         ("variable", lambda: env.update(GPUPROFILE="gpu:4")),
         ("mask", lambda: env.update({MASK: "5"})),
@@ -35,7 +38,11 @@ def test_each_source_beats_those_below_it(world):
     for number, (source, step) in enumerate(steps):
         step()
         status = world.json("status", env=env)
-        assert (status["source"], status["device"], len(status["shadowed"])) == (source, f"gpu:{number}", number)
+        assert (status["source"], status["device"], len(status["shadowed"])) == (
+            source,
+            f"gpu:{number}",
+            number,
+        )
         assert world.environ(env=env)[MASK] == str(number)
     assert json.loads(world.gp("run", "6", "python", "-c", PRINT_ENVIRON, env=env).stdout)[MASK] == "6"
 
@@ -72,7 +79,9 @@ def test_1_a_variable_that_loses_to_a_mask_says_so_once(world):
     assert world.python("pass", env=exported(world, env=env)).stderr == ""
 
 
-@pytest.mark.parametrize(("value", "mask"), [(None, "0"), ("", "0"), ("  ", "0"), (" CPU ", "-1"), ("cpu", "-1")])
+@pytest.mark.parametrize(
+    ("value", "mask"), [(None, "0"), ("", "0"), ("  ", "0"), (" CPU ", "-1"), ("cpu", "-1")]
+)
 def test_the_variable_counts_only_when_it_says_something(world, value, mask):
     world.default("gpu:0")
     assert world.environ(env={"GPUPROFILE": value})[MASK] == mask
@@ -99,7 +108,9 @@ def test_3_only_looking_for_a_framework_or_importing_multiprocessing_holds_nothi
     world.framework("torch")
     world.default("gpu:0")
     world.project("cpu", "other")
-    look = "import importlib.util, multiprocessing; assert importlib.util.find_spec('torch'); os.chdir('other')"
+    look = (
+        "import importlib.util, multiprocessing; assert importlib.util.find_spec('torch'); os.chdir('other')"
+    )
     assert child_of(world, look)[MASK] == "-1"
 
 
@@ -201,14 +212,24 @@ def test_5_a_request_overrides_a_foreign_mask_but_auto_picks_inside_it(world):
 def test_5_in_a_job_a_request_counts_within_the_allocation(world):
     world.machine("server-8x-m2050")
     job = GIVEN | {MASK: "4,6", "ROCR_VISIBLE_DEVICES": "4,6"}
-    assert [ran(world, s, job) for s in ("gpu:0", "gpu:1,0", "gpu", "auto", "cpu")] == ["4", "6,4", "4,6", "4", "-1"]
+    assert [ran(world, s, job) for s in ("gpu:0", "gpu:1,0", "gpu", "auto", "cpu")] == [
+        "4",
+        "6,4",
+        "4,6",
+        "4",
+        "-1",
+    ]
     assert "was given 2 cards" in ran(world, "gpu:4", job, status=125)
     assert "given no GPU" in ran(world, "gpu:0", SLURM_JOB, status=125)
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("device = ", "not valid TOML"), ('profile = "nope"', "'nope' is neither"), ('device = "gpu:5"', "no gpu:5")],
+    [
+        ("device = ", "not valid TOML"),
+        ('profile = "nope"', "'nope' is neither"),
+        ('device = "gpu:5"', "no gpu:5"),
+    ],
 )
 def test_6_a_source_that_fails_is_skipped_in_one_line(world, content, words):
     world.default("gpu:0")

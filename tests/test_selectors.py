@@ -69,7 +69,13 @@ def test_a_bad_selector_is_refused_with_the_next_step(text, words):
 
 @pytest.mark.parametrize(
     ("text", "meant"),
-    [("gpu0", "gpu:0"), ("cuda 1", "cuda:1"), ("cpuu", "cpu"), ("trian", "train"), ("rtx 4090", "'gpu:rtx 4090'")],
+    [
+        ("gpu0", "gpu:0"),
+        ("cuda 1", "cuda:1"),
+        ("cpuu", "cpu"),
+        ("trian", "train"),
+        ("rtx 4090", "'gpu:rtx 4090'"),
+    ],
 )
 def test_a_mistyped_word_gets_the_nearest_spelling(text, meant):
     assert suggest(text, ["train"]) == meant
@@ -81,7 +87,9 @@ def test_a_profile_cannot_be_named_like_a_selector(name):
         parse_name(name)
 
 
-PIECES = "gpu cuda mig pci amd intel nvidia auto cpu all GPU- MIG- a f 0 1 7 01 99 100 4090 0000 : , - . / _ RTX"
+PIECES = (
+    "gpu cuda mig pci amd intel nvidia auto cpu all GPU- MIG- a f 0 1 7 01 99 100 4090 0000 : , - . / _ RTX"
+)
 
 
 @given(st.lists(st.sampled_from([*PIECES.split(), " "]), max_size=8).map("".join) | st.text(max_size=12))
@@ -113,19 +121,30 @@ def test_names_match_by_whole_words(words, name, matches):
 
 @pytest.mark.parametrize(
     ("text", "shown"),
-    [(0.8, "80%"), ("0.8", "80%"), (" 80 % ", "80%"), ("Growth", "growth"), ("1.5 GiB", "1.5GiB"), ("512m", "512MiB")]
+    [
+        (0.8, "80%"),
+        ("0.8", "80%"),
+        (" 80 % ", "80%"),
+        ("Growth", "growth"),
+        ("1.5 GiB", "1.5GiB"),
+        ("512m", "512MiB"),
+    ]
     + [(size, "4GiB") for size in ("4GB", "4g", "4096MiB", "4GiB")],
 )
 def test_memory_is_understood_as_people_write_it(text, shown):
     assert show_memory(parse_memory(text)) == shown
 
 
-@pytest.mark.parametrize("text", ["120%", "0", "0%", "4G B", "80", "4096", "1", "-1", "lots", "0GiB", "nan", True])
+@pytest.mark.parametrize(
+    "text", ["120%", "0", "0%", "4G B", "80", "4096", "1", "-1", "lots", "0GiB", "nan", True]
+)
 def test_memory_that_makes_no_sense_is_refused(text):
     with pytest.raises(SelectorError, match="try: growth"):
         parse_memory(text)
 
 
-@pytest.mark.parametrize(("text", "seconds"), [(90, 90), ("2h", 7200), ("1h 30m", 5400), ("15 min", 900), ("0", 0)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [(90, 90), ("2h", 7200), ("1h 30m", 5400), ("15 min", 900), ("0", 0)]
+)
 def test_times_are_understood(text, seconds):
     assert parse_duration(text) == seconds

@@ -1,11 +1,13 @@
 """The typer application: every command, in the order of the help screen."""
 
-from typing import Annotated, Any
+import os
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
 import gpuprofile
-from gpuprofile.cli import batch, choose, compare, devices, doctor, listing, quick, setup, status
+from gpuprofile.cli import quick
 from gpuprofile.cli.arguments import spell_out_cpu, split_command, split_slurm_options
 from gpuprofile.cli.options import AsJson, Device, OneDevice, Slurm, Timeout
 
@@ -27,7 +29,9 @@ def top(
         print(f"gpuprofile {gpuprofile.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        status.status(as_json)
+        from gpuprofile.cli.status import status
+
+        status(as_json)
 
 
 def run(
@@ -55,21 +59,33 @@ def init(shell: Annotated[str, typer.Argument(help="bash, zsh, fish or pwsh.")])
     quick.init(shell)
 
 
-PANELS: dict[str, dict[str, Any]] = {
+# Each command's module in this package, and its function there.
+PANELS = {
     "Choose": {
-        "set": choose.set_profile,
-        "use": choose.use,
-        "shell": choose.shell,
-        "list": listing.list_profiles,
-        "remove": choose.remove,
+        "set": "choose.set_profile",
+        "use": "choose.use",
+        "shell": "choose.shell",
+        "list": "listing.list_profiles",
+        "remove": "choose.remove",
     },
-    "Look": {"status": status.status, "devices": devices.devices, "doctor": doctor.doctor},
-    "Run": {"run": run, "batch": batch.batch, "compare": compare.compare},
-    "Reach every program": {"setup": setup.setup, "env": env, "init": init},
+    "Look": {"status": "status.status", "devices": "devices.devices", "doctor": "doctor.doctor"},
+    "Run": {"run": "app.run", "batch": "batch.batch", "compare": "compare.compare"},
+    "Reach every program": {"setup": "setup.setup", "env": "app.env", "init": "app.init"},
 }
-for panel, commands in PANELS.items():
-    for name, function in commands.items():
-        app.command(name, rich_help_panel=panel)(function)
+
+
+def _register(typed: str) -> None:
+    """Load the command that was typed. Only help, completion and a mistake need them all."""
+    known = (
+        any(typed in commands for commands in PANELS.values()) and "_GPUPROFILE_COMPLETE" not in os.environ
+    )
+    for panel, commands in PANELS.items():
+        for name, place in commands.items():
+            if name == typed or not known:
+                module, _, function = place.partition(".")
+                app.command(name, rich_help_panel=panel)(
+                    getattr(import_module(f"gpuprofile.cli.{module}"), function)
+                )
 
 
 def serve(arguments: list[str]) -> None:
@@ -81,5 +97,8 @@ def serve(arguments: list[str]) -> None:
     if arguments[:1] in (["batch"], ["compare"]):
         arguments, command = split_command(arguments)
     if arguments[:1] == ["batch"]:
-        arguments, slurm_options = split_slurm_options(arguments, batch.OWN_OPTIONS, 2 if command else 3)
+        from gpuprofile.cli.batch import OWN_OPTIONS
+
+        arguments, slurm_options = split_slurm_options(arguments, OWN_OPTIONS, 2 if command else 3)
+    _register(arguments[0] if arguments else "status")
     app(spell_out_cpu(arguments), prog_name="gpuprofile", obj=(command, slurm_options))

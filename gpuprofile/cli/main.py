@@ -20,16 +20,23 @@ def report(error: GpuProfileError, label: str = "error") -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
-def main() -> "NoReturn":
-    arguments = sys.argv[1:]
-    try:
-        from gpuprofile.cli import quick
+def _serve(arguments: list[str]) -> None:
+    from gpuprofile.cli import quick
 
+    try:
         if not quick.serve(arguments):
             from gpuprofile.cli.app import serve
 
             serve(arguments)
-        sys.stdout.flush()
+    finally:  # typer ends with SystemExit, and a closed pipe must be met before Python's own last flush
+        if sys.stdout:
+            sys.stdout.flush()
+
+
+def main() -> "NoReturn":
+    arguments = sys.argv[1:]
+    try:
+        _serve(arguments)
         status = 0
     except GpuProfileError as error:
         report(error)

@@ -1,5 +1,6 @@
 """Which Pythons and shells the choice reaches, and the command for those that it does not."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +50,6 @@ def survey_coverage() -> Coverage:
     misses = [(name, SETUP) for name, hooked in pythons.items() if not hooked]
     if missed_shells := [name for name, reached in shells.items() if not reached]:
         misses.insert(0, (", ".join(missed_shells), SETUP))
-    if shells.get(calling) and not live:
-        misses.insert(0, (f"this {calling}", f"{calling} anew, as an interactive shell"))
+    if shells.get(calling) and not live and os.isatty(0):  # it was opened before setup
+        misses.insert(0, (f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
     return Coverage(reaches, misses, here.sites if here else ())

@@ -85,13 +85,13 @@ def for_hook(dialect: Posix, event: str) -> str:
         files += startup.project_files("")
     # With this the hook takes our variables back by itself, if gpuprofile is uninstalled under it.
     undo = [] if "hold" in record else [f"{name}={value}" for name, value in ours.items()]
-    lists = dialect.keep("_gpuprofile_names", dict.fromkeys([*WATCHED, *PLACES, *ours]))
+    wanted = [name for a in answers for plan in a.get("plans", []) for name in plan.get("extras", {})]
+    lists = dialect.keep("_gpuprofile_names", dict.fromkeys([*WATCHED, *PLACES, *ours, *wanted]))
     lists += dialect.keep("_gpuprofile_files", files) + dialect.keep("_gpuprofile_undo", undo)
     code = dialect.script({**mail, **outcome["changes"], ACTIVE: active}) + lists
 
     # Leaving a project mostly returns to the state before it. The bash hook may restore that one without
     # asking, if the files are the same again and no one else has touched a watched variable.
-    wanted = [name for answer in answers for plan in answer["plans"] for name in plan.get("extras", {})]
     plain = not (
         outranked or mail or outcome["notes"] or "hold" in record or any("expires" in a for a in answers)
     )

@@ -84,7 +84,8 @@ def system_rc_files() -> list[Block | OwnFile]:
         )
     if sys.platform != "win32" and shutil.which("fish"):
         changes.append(_fish(etc / "fish"))
-    if pwsh := shutil.which("pwsh"):
-        profile = Path(rooted(os.path.dirname(os.path.realpath(pwsh)))) / "profile.ps1"
+    pwsh = shutil.which("pwsh")
+    if pwsh and (program := Path(pwsh).resolve()).with_name("pwsh.dll").exists():  # and not a wrapper
+        profile = Path(rooted(str(program.with_name("profile.ps1"))))
         changes.append(Block("pwsh", profile, loading_line("pwsh"), wide_ok=True))
     return changes

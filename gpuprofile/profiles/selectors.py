@@ -116,6 +116,8 @@ def _parse_list(text: str, prefix: str, rest: str) -> Selector:
         if colon and own.lower() in ("gpu", "cuda", "mig", "pci", *VENDORS):
             prefix, entry = own.lower(), bare
             vendors |= {prefix} & set(VENDORS)
+        if len(vendors) > 1:
+            break
         for item in _parse_entry(text, prefix, entry):
             if item in items:
                 raise SelectorError(f"{quoted(text)} lists card {item} twice", hint="name each card once")

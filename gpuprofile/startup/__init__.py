@@ -63,9 +63,9 @@ def folders() -> "list[str]":
         usual = (support, home + support, home + "/Library/Caches")
     found = []
     for name, default in zip(("XDG_CONFIG_DIRS", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), usual):
-        given = getenv(name).strip()
-        if name == "XDG_CONFIG_DIRS":
-            given = given.lstrip(":").partition(":")[0].strip()
+        given = getenv(name)
+        if given and name == "XDG_CONFIG_DIRS":  # the first that is absolute
+            given = "/" + f":{given}".partition(":/")[2].partition(":")[0] if ":/" in f":{given}" else ""
         found.append((given.rstrip("/") if given[:1] == "/" else default) + "/gpuprofile")
     return found
 
@@ -229,7 +229,9 @@ def start(python: str = "", launcher: str = __file__) -> None:
         if script == "-m" and hasattr(sys, "orig_argv"):
             program = sys.orig_argv[-len(sys.argv)]
         ours = " gpuprofile -mgpuprofile gpuprofile.exe gpuprofile-script.py "
-        if f" {program.rpartition(os.sep)[2]} " in ours or (python and not (os.access(launcher, 0) and os.access(python, 0))):
+        if f" {program.rpartition(os.sep)[2]} " in ours or (
+            python and not (os.access(launcher, 0) and os.access(python, 0))
+        ):
             return  # our own commands apply the rules themselves; a leftover copy does nothing
         vars(sys)["_gpuprofile"] = True
         hook = new_hook((python, launcher), sys.prefix, script)

@@ -72,6 +72,10 @@ class Installation:
     def wheel(self):
         return next(self.dist.glob("*.whl"))
 
+    @property
+    def sdist(self):
+        return next(self.dist.glob("*.tar.gz"))
+
     @functools.cached_property
     def driver(self):
         program(os.environ.get("CC", "cc"))

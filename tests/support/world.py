@@ -12,6 +12,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
+
 from support.install import make_venv, site_of
 from support.rigs import RIGS
 
@@ -134,7 +136,9 @@ class World:
 
     def job(self, *selector, **options):
         """A `run` that prints its cards once it has them, and holds them until its input is closed."""
-        return self.start("gpuprofile", "run", *selector, "--", "sh", "-c", "cuda-devices; exec cat", **options)
+        return self.start(
+            "gpuprofile", "run", *selector, "--", "sh", "-c", "cuda-devices; exec cat", **options
+        )
 
     def indices(self, child):
         """The numbers of the cards that a job has printed, once it has."""
@@ -160,11 +164,11 @@ class World:
         }
         return {"env": merged, "cwd": self.cwd / cwd, "text": True, "errors": "surrogateescape"}
 
-    def run(self, *command, env=None, cwd=".", status=0, input="", **options):
+    def run(self, *command, env=None, cwd=".", status=0, input="", timeout=240, **options):
         """Run to the end and check the exit status, unless `status` is None. None in `env` unsets."""
         words = [str(word) for word in command]
         done = subprocess.run(
-            words, capture_output=True, input=input, timeout=240, **self._options(env, cwd), **options
+            words, capture_output=True, input=input, timeout=timeout, **self._options(env, cwd), **options
         )
         assert status in (None, done.returncode), (
             f"{words} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
@@ -208,4 +212,8 @@ class World:
             child.wait()
             with contextlib.suppress(BrokenPipeError):
                 child.stdin.close()
+        for process in psutil.process_iter():  # a sweep's jobs, for one, are in sessions of their own
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("SIMGPU_MACHINE") == str(self.machine_file):
+                    process.kill()
         shutil.rmtree(self.root, ignore_errors=True)
