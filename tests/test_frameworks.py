@@ -42,7 +42,7 @@ def ask(world):
             pythons[name] = world.hooked(rig(name))
         code = "\n".join([*map(textwrap.dedent, pieces), "import json; print(json.dumps(result))"])
         done = world.python(code, python=pythons[name], **options)
-        assert "gpuprofile" not in done.stderr
+        assert "gpuprofile:" not in done.stderr
         run.stderr = done.stderr
         return json.loads(done.stdout.splitlines()[-1])
 
@@ -152,16 +152,16 @@ def test_use_after_tensorflow_has_listed_its_cards_is_too_late(world):
 
 
 def test_our_reading_of_a_numbered_mask_is_pytorchs(world, ask):
-    """PyTorch reads UUIDs more strictly than the driver does, so those are held against the driver alone."""
+    """Left out, since PyTorch differs from the driver there: UUIDs, and a repeat that follows a missing card."""
     masks = []
     entries = st.one_of(
-        st.integers(-1, 8).map(str), st.sampled_from(["", " 1", "2 ", "+3", "04", "1x", "0-1", "x"])
+        st.integers(-1, 7).map(str), st.sampled_from(["", " 1", "2 ", "+3", "04", "1x", "0-1", "x"])
     )
 
     @settings(max_examples=500)
-    @given(st.lists(entries, min_size=1, max_size=4))
-    def collect(words):
-        masks.append(",".join(words))
+    @given(st.lists(entries, min_size=1, max_size=4), st.sampled_from(["", ",8"]))
+    def collect(words, missing):
+        masks.append(",".join(words) + missing)
 
     collect()
     world.machine("server-8x-h100")

@@ -149,7 +149,8 @@ def boot_id() -> bytes:
 
 
 def checksum(data: bytes) -> bytes:
-    return (int.from_bytes(data, "big") % 1073741789).to_bytes(4, "big")
+    """The leading byte keeps a file that a crash has filled with zeros from passing."""
+    return (int.from_bytes(b"\1" + data, "big") % 1073741789).to_bytes(4, "big")
 
 
 def read_entry(path: str, key: bytes) -> "Entry | None":
@@ -158,7 +159,7 @@ def read_entry(path: str, key: bytes) -> "Entry | None":
     if not isinstance(data, bytes) or not data.startswith(key):
         return None
     body = data[len(key) + 4 :]
-    if not body or checksum(body) != data[len(key) : len(key) + 4]:
+    if checksum(body) != data[len(key) : len(key) + 4]:
         return None
     entry: Entry = marshal.loads(body)
     if "expires" in entry:

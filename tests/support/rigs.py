@@ -21,9 +21,13 @@ def program(name):
     return shutil.which(name) or missing(f"{name} is not installed")
 
 
+def rigs_folder():
+    return Path(os.environ.get("GPUPROFILE_TEST_RIGS", "~/.cache/gpuprofile-rigs")).expanduser()
+
+
 def rig(name):
     """The folder that tests/rigs/install made."""
-    folder = Path(os.environ.get("GPUPROFILE_TEST_RIGS", "~/.cache/gpuprofile-rigs")).expanduser() / name
+    folder = rigs_folder() / name
     if not (folder / ".installed").exists():
         missing(f"the {name} rig is not installed: see docs/development.md")
     return folder

@@ -1,0 +1,66 @@
+"""The manual's examples do what it shows."""
+
+import re
+import shlex
+
+import pytest
+
+from support.rigs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text())
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [p for p in PAGES if blocks(p, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("console")
+def test_commands_print_what_is_shown(world, page):
+    """A comment such as `<!-- machine: server-8x-h100 -->` names the page's simulated machine."""
+    for machine in re.findall(r"<!-- machine: (\S+) -->", page.read_text()):
+        world.machine(machine)
+    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console"))):
+        printed = world.run("bash", "-c", f"exec 2>&1; {command}", status=None).stdout
+        pattern = re.escape(shown).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
+        assert re.fullmatch(pattern, printed, re.DOTALL), f"$ {command}\n{printed}"
+
+
+@pages_with("python")
+def test_python_examples_run(world, page):
+    for code in blocks(page, "python"):
+        assert world.python(code).stderr == ""
+
+
+def test_each_store_that_is_shown_or_shipped_reads_without_a_warning(world):
+    stores = [text for page in PAGES for text in blocks(page, "toml")]
+    for text in [*stores, (ROOT / "packaging/system/config.toml").read_text()]:
+        world.write(world.system_store, text)
+        assert "warning" not in world.gp("list").stderr, text
+
+
+def test_each_option_that_is_shown_exists(world):
+    text = "".join(page.read_text() for page in PAGES)
+    options = {}
+    for name, rest in re.findall(r"(?m)(?:`|^|sudo )gpuprofile ([a-z]+) ([^`\n#|]*)", text):
+        ours = shlex.split(rest.partition(" -- ")[0].partition("--slurm")[0].rstrip("\\"), posix=False)
+        options.setdefault(name, set()).update(
+            word.partition("=")[0] for word in ours if re.match("--[a-z]", word)
+        )
+    for name, shown in options.items():
+        if shown:
+            assert shown <= set(
+                re.findall(r"--[a-z-]+", world.gp(name, "--help", env={"COLUMNS": 200}).stdout)
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / (target or page.name)).read_text()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in text.lower().replace("-", " "), target
