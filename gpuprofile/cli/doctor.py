@@ -50,6 +50,11 @@ def doctor(
     if "" in (script, python, save, saved):
         raise UsageError("a path is empty", hint="gpuprofile doctor --help")
     facts = _collect(script, python, probe) if saved is None else _load(saved, script)
+    if save is not None:
+        from gpuprofile.doctor.saved import save as save_facts
+
+        save_facts(facts, save)
+        tell(f"Saved the facts to {save}, without your name or home folder.")
 
     from gpuprofile.doctor.diagnosis import diagnose
     from gpuprofile.doctor.summary import summary
@@ -60,11 +65,6 @@ def doctor(
         show_json({"findings": [_as_json(finding) for finding in findings], "summary": found})
     else:
         _show(findings, summary(facts), facts.script.name if facts.script else "")
-    if save is not None:
-        from gpuprofile.doctor.saved import save as save_facts
-
-        save_facts(facts, save)
-        tell(f"Saved the facts to {save}, without your name or home folder.")
     if any(finding.is_error for finding in findings):
         raise typer.Exit(1)
 

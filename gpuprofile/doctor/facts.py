@@ -194,6 +194,7 @@ class Script(NamedTuple):
     frameworks: tuple[str, ...] = ()  # those that it imports
     unread: tuple[str, ...] = ()  # why parts of it were passed over
     sets_order: bool = False  # to PCI_BUS_ID
+    is_shell: bool = False
     for_scheduler: bool = False  # it is a batch script
 
 

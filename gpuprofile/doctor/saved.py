@@ -14,6 +14,7 @@ import gpuprofile
 from gpuprofile.doctor.facts import Facts
 from gpuprofile.doctor.inputs import read_text
 from gpuprofile.errors import FileError
+from gpuprofile.hardware.sysfs import read
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.textfile import tilde, write_file
 
@@ -27,6 +28,9 @@ _ANY_HOME = r"(?i)(?<![\w.~-])(?:(?:/var|/mnt/\w)?/(?:home|Users)/[^/\s:'\"]+|\w
 
 
 def save(facts: Facts, path: str) -> None:
+    # `doctor --save train.py` is an easy slip.
+    if os.path.isfile(path) and FORMAT not in (read(path) or FORMAT).replace("\0", ""):
+        raise FileError(f"{tilde(path)} exists and does not hold saved facts", hint="--save facts.json")
     plain = _plain(facts, _anonymiser())
     if facts.script:
         plain["script"]["name"] = _anonymiser()(facts.script.name, "detail")

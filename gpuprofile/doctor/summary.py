@@ -7,15 +7,16 @@ from gpuprofile.doctor.findings import lines
 from gpuprofile.doctor.scene import all_cards
 from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
+from gpuprofile.selection.situation import selector_for
 
 _BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "cpu": "the CPU only"}
 
 
 def summary(facts: Facts) -> list[tuple[str, str]]:
-    models: dict[str, list[str]] = {}
+    models: dict[str, list[Card]] = {}
     for card in all_cards(facts):
-        models.setdefault(_describe_card(card), []).append(card.label)
-    rows = [("card", f"{', '.join(labels)}: {model}") for model, labels in models.items()]
+        models.setdefault(_describe_card(card), []).append(card)
+    rows = [("card", f"{selector_for(cards)}  {model}") for model, cards in models.items()]
     driver, setting, python = facts.driver, facts.setting, facts.python
     if driver.version:
         rows.append(

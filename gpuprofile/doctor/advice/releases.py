@@ -1,6 +1,6 @@
 """The newest build of a framework that a card and a driver can run, and how to install it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuprofile.doctor import tables
@@ -70,8 +70,23 @@ def _takes_python(offer: Offer, facts: Facts) -> bool:
     return facts.python.version is None or tables.within(facts.python.version, offer.pythons)
 
 
+def driver_needed(
+    facts: Facts, code: Sequence[str], cuda: str | None, capability: Numbers | None
+) -> str | None:
+    """The version that the driver falls short of, if it does. PTX needs its toolkit's own branch."""
+    branch, driver = tables.ptx_branch(cuda), numbers(facts.driver.version)
+    if branch and capability and () < driver < (branch,) and tables.support(code, cuda, capability) == "ptx":
+        return str(branch)
+    return None if driver_runs(facts, cuda) else tables.driver_floor(cuda, facts.host.has_windows_driver)
+
+
+def _driver_for(facts: Facts, offer: Offer, capability: Numbers) -> str | None:
+    return driver_needed(facts, tables.architectures(offer.release.code), offer.release.cuda, capability)
+
+
 def runnable(facts: Facts, framework: Framework, capability: Numbers) -> Offer | None:
-    return next((o for o in offers(facts, framework, capability) if driver_runs(facts, o.release.cuda)), None)
+    fitting = offers(facts, framework, capability)
+    return next((offer for offer in fitting if not _driver_for(facts, offer, capability)), None)
 
 
 def better_build(facts: Facts, build: Build, capability: Numbers | None) -> Remedy:
@@ -83,7 +98,7 @@ def better_build(facts: Facts, build: Build, capability: Numbers | None) -> Reme
         return Remedy(f"no {title} build that doctor knows can use this card, so use the CPU", USE_CPU)
     offer = runnable(facts, build.framework, capability)
     if offer is None:
-        floor = tables.driver_floor(fitting[0].release.cuda, facts.host.has_windows_driver)
+        floor = _driver_for(facts, fitting[0], capability)
         advice, command = install(facts, build, fitting[0], capability)
         return Remedy(f"upgrade the driver to {floor} or later, then {advice}", command)
     advice, command = install(facts, build, offer, capability)
@@ -108,7 +123,8 @@ def install(facts: Facts, build: Build, offer: Offer, capability: Numbers) -> Re
     arguments = requirements(offer.framework, f"{offer.version}.*", release.cuda)
     if release.takes_newest_cudnn and tables.cudnn_drops(tables.first_narrow_cudnn(), capability):
         arguments.append(older_cudnn(release.cuda))
-    return Remedy(advice, replace(facts, build, arguments))
+    in_place = set(build.own_distributions) <= {"tensorflow", "jax", "jaxlib"} and "-gpu" not in arguments[0]
+    return Remedy(advice, pip_install(facts, *arguments) if in_place else replace(facts, build, arguments))
 
 
 def replace(facts: Facts, build: Build, arguments: list[str]) -> str:

@@ -39,6 +39,11 @@ def is_stub(library: Library) -> bool:
     return "/stubs/" in (library.path or "")
 
 
+def stub_comes_first(host: Host) -> bool:
+    """Ahead of the real library."""
+    return any(is_stub(each[0]) and not all(map(is_stub, each)) for each in (host.libcuda, host.nvml) if each)
+
+
 def lacks_libraries(facts: Facts) -> bool:
     """Whether NVML is absent. The toolkit's stub answers as if a driver were installed and not loaded."""
     only_stubs = bool(facts.host.nvml) and all(map(is_stub, facts.host.nvml))
@@ -88,7 +93,9 @@ def container(scene: Scene) -> Iterator[Finding]:
         "the driver lists no card" if lists_none else driver.detail and f"NVML: {driver.detail}",
         *(f"{name}={value}" for name, value in facts.setting.variables.items() if name.startswith("NVIDIA_")),
     )
-    shut_out = driver.state == "not-loaded" and (host.module_version or host.wsl)
+    shut_out = (
+        driver.state == "not-loaded" and (host.module_version or host.wsl) and not stub_comes_first(host)
+    )
     if not host.container:
         if lists_none:
             yield Finding("container-no-gpu", "this job was given no card", evidence, ASK_FOR_A_GPU)

@@ -246,20 +246,18 @@ def driver_version(scene: Scene, build: Build) -> Iterator[Finding]:
     if build.backend != "cuda" or scene.vendor != "nvidia" or scene.has_run_on_gpu:
         return
     floor = tables.driver_floor(build.cuda, facts.host.has_windows_driver)
-    driver, branch = numbers(facts.driver.version), tables.ptx_branch(build.cuda)
-    compiles = capability and tables.support(code_of(facts, build), build.cuda, capability) == "ptx"
-    if not (floor and driver):
+    if not (floor and numbers(facts.driver.version)):
         yield not_known(f"whether this driver is new enough for {build.title} is not known; {_TRY_IT}")
         return
-    if not releases.driver_runs(facts, build.cuda):
-        why = f"it is built for CUDA {build.cuda}, which needs driver {floor} or later"
-    elif compiles and branch and driver < (branch,):
-        floor, why = str(branch), f"the driver must compile its CUDA {build.cuda} code for this card"
-    else:
+    needed = releases.driver_needed(facts, code_of(facts, build), build.cuda, capability)
+    if needed is None:
         return
+    why = f"it is built for CUDA {build.cuda}, which needs driver {needed} or later"
+    if needed != floor:
+        why += " to compile its code for this card"
     where = " in Windows" if facts.host.wsl else " on the host" if facts.host.container else ""
-    remedy = Remedy(f"upgrade the driver{where} to {floor} or later")
-    if capability and not compiles and (offer := releases.runnable(facts, build.framework, capability)):
+    remedy = Remedy(f"upgrade the driver{where} to {needed} or later")
+    if capability and (offer := releases.runnable(facts, build.framework, capability)):
         advice, command = releases.install(facts, build, offer, capability)
         remedy = Remedy(f"{remedy.advice}, or {advice}", command)
     yield Finding(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice.commands import folder_of, install_driver, reboot, stop_searching
-from gpuprofile.doctor.checks.access import bus_lines, is_stub, lacks_libraries, on_bus
+from gpuprofile.doctor.checks.access import bus_lines, is_stub, lacks_libraries, on_bus, stub_comes_first
 from gpuprofile.doctor.facts import Facts, Host
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene
@@ -16,12 +16,8 @@ _KERNEL_LOG = "sudo dmesg | grep -E 'NVRM|nvidia'"
 
 
 def _nvml(facts: Facts) -> str | None:
-    code = facts.driver.code
-    return (
-        None
-        if code is None
-        else f"NVML gives error {code}" + f" ({facts.driver.detail})" * bool(facts.driver.detail)
-    )
+    code, detail = facts.driver.code, facts.driver.detail
+    return ": ".join(lines(code and f"NVML gives error {code}", detail)) or None
 
 
 def _cuinit(facts: Facts) -> str | None:
@@ -74,7 +70,7 @@ def missing(scene: Scene) -> Iterator[Finding]:
 
 def not_loaded(scene: Scene) -> Iterator[Finding]:
     facts, host = scene.facts, scene.facts.host
-    if facts.cuda.works or _stub_shadows(facts) or facts.driver.code in _NVML_LOST:
+    if facts.cuda.works or stub_comes_first(host) or facts.driver.code in _NVML_LOST:
         return
     devices, family = on_bus(host, "nvidia"), _family(host)
     held_by = next((d.driver for d in devices if d.driver not in (None, "nvidia")), None)
@@ -210,20 +206,13 @@ def lost(scene: Scene) -> Iterator[Finding]:
             host.system == "linux" and f"the kernel's log says why: {_KERNEL_LOG}",
         ),
         Remedy("reboot; if it happens again, check the card's power, cooling and slot", reboot(host)),
-        blocks=not (answering and facts.cuda.works) or any(p.kind == "card" for p in facts.setting.problems),
-    )
-
-
-def _stub_shadows(facts: Facts) -> bool:
-    return any(
-        copies and is_stub(copies[0]) and not all(map(is_stub, copies))
-        for copies in (facts.host.libcuda, facts.host.nvml)
+        blocks=not (answering and facts.cuda.works),
     )
 
 
 def stub(scene: Scene) -> Iterator[Finding]:
     facts, host = scene.facts, scene.facts.host
-    if facts.cuda.works or not (facts.cuda.code == _STUB or _stub_shadows(facts)):
+    if facts.cuda.works or not (facts.cuda.code == _STUB or stub_comes_first(host)):
         return
     copies = (
         host.nvml if facts.cuda.code != _STUB and not any(map(is_stub, host.libcuda[:1])) else host.libcuda

@@ -28,8 +28,16 @@ def _judge(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
         yield Finding("script-mask-ineffective", message, (step.detail,), Remedy(step.fix))
     elif step.kind == "device":
         yield from _device(scene, script, step)
-    elif not (step.inherits and CUDA in setting.variables):
+    elif not _yields(scene, script, step):
         yield from _mask(scene, script, step)
+
+
+def _yields(scene: Scene, script: Script, step: Step) -> bool:
+    """Whether a mask from outside wins. Python's hook sets one too late for a shell script to see."""
+    setting = scene.facts.setting
+    return step.inherits and (
+        step.mask is None or (setting.shell_has_mask if script.is_shell else CUDA in setting.variables)
+    )
 
 
 def _knows_cards(scene: Scene, script: Script) -> bool:
@@ -40,7 +48,7 @@ def _knows_cards(scene: Scene, script: Script) -> bool:
 
 def _variables(scene: Scene, script: Script, step: Step) -> dict[str, str]:
     outside = scene.facts.setting.variables
-    own = {} if step.mask is None or (step.inherits and CUDA in outside) else {CUDA: step.mask}
+    own = {} if step.mask is None or _yields(scene, script, step) else {CUDA: step.mask}
     return outside | own | ({ORDER: BUS_ORDER} if script.sets_order else {})
 
 

@@ -85,6 +85,7 @@ def _libraries(
     suffixes["cudnn"] = tables.dotted(tables.numbers(build.cudnn)[:1])
     pip, loader = packages.pip_libraries, packages.loader
     first, then = (pip, packages.conda_libraries) if is_plugin else ([], pip + packages.conda_libraries)
-    return tuple(
-        loader.find(loader.file_name(p, suffix), first, then) for p, suffix in suffixes.items() if suffix
-    )
+    found = {
+        p: loader.find(loader.file_name(p, suffix), first, then) for p, suffix in suffixes.items() if suffix
+    }
+    return (*found.values(), *packages.jit_link(found.get("cusparse")))

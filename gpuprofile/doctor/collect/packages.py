@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from gpuprofile.doctor.collect.elf import Links, read_links
 from gpuprofile.doctor.collect.loader import Loader
-from gpuprofile.doctor.facts import Build, Framework
+from gpuprofile.doctor.facts import Build, Framework, Library
 from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.sysfs import listing, read
 
@@ -128,6 +129,14 @@ class Packages:
 
     def conda_cuda(self) -> str | None:
         return (self.conda_package("cuda-version", "cudatoolkit") or (None,))[0]
+
+    def jit_link(self, cusparse: Library | None) -> tuple[Library, ...]:
+        """CUDA 12's cuSPARSE looks for nvJitLink itself, and on LD_LIBRARY_PATH before pip's folder."""
+        links = (read_links(cusparse.path) if cusparse and cusparse.path else None) or Links()
+        then = [*links.runpath, *self.pip_libraries, *self.conda_libraries]
+        return tuple(
+            self.loader.find(name, links.rpath, then) for name in links.needed if "nvJitLink" in name
+        )
 
     def absent_compilers(self, *bundled: str) -> tuple[str, ...]:
         """Which of XLA's two compiler files is nowhere that it looks."""

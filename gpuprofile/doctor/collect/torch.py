@@ -67,11 +67,5 @@ def _libraries(build: Build, packages: Packages) -> tuple[Library, ...]:
         for name in filter(_NVIDIAS.match, links.needed):
             if name not in libraries:
                 libraries[name] = loader.find(name, links.rpath, [*links.runpath, *own])
-    # cuSPARSE looks for nvJitLink itself, on LD_LIBRARY_PATH first. From 2.6 PyTorch loads pip's beforehand.
-    sparse = libraries.get("libcusparse.so.12")
-    if sparse and sparse.path and numbers(build.version) < (2, 6):
-        links = read_links(sparse.path) or Links()
-        for name in links.needed:
-            if "nvJitLink" in name:
-                libraries[name] = loader.find(name, links.rpath, [*links.runpath, *own])
-    return tuple(libraries.values())
+    preloads = numbers(build.version) >= (2, 6)  # pip's nvJitLink
+    return (*libraries.values(), *(() if preloads else packages.jit_link(libraries.get("libcusparse.so.12"))))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuprofile.doctor.scripts import calls
 from gpuprofile.doctor.scripts.shell import ShellReader
 from gpuprofile.doctor.scripts.trace import OUTSIDE, UNKNOWN, InForce, ScriptSyntaxError, Trace, device_number
-from gpuprofile.doctor.scripts.values import Constant, Inherited, Value, is_on_card, plain
+from gpuprofile.doctor.scripts.values import Constant, Inherited, Value, folded, is_on_card, plain
 from gpuprofile.hardware.masks import BUS_ORDER
 from gpuprofile.startup import CUDA, ORDER
 
@@ -119,7 +119,7 @@ class Effects:
             reader.read(command or "", line)
         except ScriptSyntaxError:
             return  # a piece of a command that is put together elsewhere
-        if command is None or reader.last_program:
+        if command is None or reader.ran_program:
             self.start_program()
 
     def call(self, name: str, arguments: list[Value], keywords: dict[str, Value], line: int) -> None:
@@ -142,7 +142,7 @@ class Effects:
                 value = None if re.search(r"[${]", match[2]) else Constant(match[2], line, self.trace.cell)
                 self.set_variable(match[1], value, line)
         elif calls.RUNS_A_SHELL.fullmatch(name):
-            command = plain(first) if isinstance(plain(first), str) else None
+            command = folded("join", " ", [plain(first)])
             self.run_shell(command, line, "!" if name.startswith("get_ipython") else name)
         elif calls.STARTS_A_PROGRAM.fullmatch(name):
             self.start_program()
@@ -164,6 +164,8 @@ class Effects:
         ]
         for device in devices:
             self.use_device(device, line)
+        if name.endswith(".add_argument") and is_on_card(keywords.get("default")):
+            self.use_device(keywords["default"], line)
         starts = calls.STARTS_CUDA.fullmatch(name) or (
             self.is_eager and calls.STARTS_CUDA_IF_EAGER.fullmatch(name)
         )

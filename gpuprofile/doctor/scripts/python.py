@@ -140,7 +140,7 @@ class PythonReader:
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             self.names[target.id] = value
-            if resembles_mask(target.id):
+            if resembles_mask(target.id) and not self.trace.is_mask(plain(value)):
                 self.plain_variables.append((target.id, target.lineno, self.trace.cell))
         elif isinstance(target, ast.Subscript) and self._value(target.value) == ENVIRON:
             self.effects.set_variable(plain(self._value(target.slice)), value, target.lineno)
@@ -188,7 +188,7 @@ class PythonReader:
 
     def _value(self, node: ast.expr) -> Value:
         value = self._evaluate(node)
-        if value in ("cards", "count"):
+        if value == "count":
             self.seen.add("count")
         elif self.trace.is_mask(plain(value)) or isinstance(value, Inherited):
             self.seen.add("mask")

@@ -30,6 +30,7 @@ def read_script(path: str, system: System) -> Script:
             _read_python(text, trace)
         elif suffix in _SHELL_SUFFIXES or re.match(r"#!.*sh\b", text):
             trace = Trace(text)
+            trace.is_shell = True
             ShellReader(trace).read(text)
         else:
             hint = "a .py, .ipynb or .sh file; --from takes saved facts, and --python an interpreter"

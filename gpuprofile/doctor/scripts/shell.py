@@ -16,6 +16,7 @@ _KEYWORDS = re.compile(r"if|then|elif|else|fi|do|done|while|until|esac|time|[!{}
 _INERT = re.compile(
     r"echo|printf|cd|pushd|popd|source|\.|:|set|test|\[\[?|true|false|sleep|wait|exit|return|shift|mkdir|rm|cp|mv"
     r"|ls|cat|tee|grep|date|pwd|hostname|which|printenv|module|ulimit|trap|alias|read|case|nvidia-smi|\(\(.*"
+    r"|pip3?|git|wget|curl|unzip|tar"
 )
 _GPU_PROGRAM = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupyter|srun|mpirun|.*\.py")
 _TAKE_ASSIGNMENTS = ("env", "sudo", "make", "eval")
@@ -220,7 +221,7 @@ class ShellReader:
         self._enter()
         for name, word, line in assigned:
             self._assign(name, word, line, exported=True)
-        if not _INERT.fullmatch(program) or (own and program in ("source", ".")):
+        if not _INERT.fullmatch(program) or own:
             if outer.current and f"${CUDA}" in " ".join(words).replace("${", "$"):
                 outer.current.passed_on = True
             self._run(program, words[start + 1 :], lines[start:])

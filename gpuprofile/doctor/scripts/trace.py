@@ -36,7 +36,7 @@ class Trace:
         self.cell: int | None = None
         self.frameworks: list[str] = []
         self.unread: list[str] = []
-        self.sets_order = False
+        self.sets_order = self.is_shell = False
 
     def add(self, kind: Any, line: int, **fields: Any) -> None:
         self.steps.append(Step(kind, line, **{"cell": self.cell, **fields}))
@@ -77,6 +77,7 @@ class Trace:
             tuple(dict.fromkeys(self.frameworks)),
             tuple(self.unread),
             self.sets_order,
+            self.is_shell,
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
         )
 

@@ -1,0 +1,227 @@
+"""What `doctor` prints, its options, and its bad input."""
+
+import contextlib
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuprofile.doctor import saved
+from gpuprofile.doctor.diagnosis import diagnose
+from gpuprofile.doctor.facts import BusCard, Host, Library, Script, Setting, Step
+from gpuprofile.doctor.findings import CODES
+from gpuprofile.doctor.summary import summary
+from gpuprofile.errors import FileError
+from support import doctor_installs as install
+from support.doctor_machines import build, card, facts_of
+from support.install import make_venv, site_of
+from support.rigs import ROOT
+from support.world import MASK
+
+
+def test_a_healthy_machine_gets_a_short_all_clear_and_nothing_is_imported(clinic):
+    install.torch(clinic.site, "2.14.1+cu130", "13.0", "75 80 86")
+    install.put(clinic.site / "torch/__init__.py", "open('imported', 'w')")
+    done = clinic.world.gp("doctor")
+    assert [line for line in done.stdout.splitlines() if "Python" not in line] == [
+        "All clear.",
+        "",
+        "  card        gpu:0  NVIDIA GeForce RTX 3060, 12 GiB, capability 8.6",
+        "  card        gpu:1  NVIDIA GeForce RTX 4090, 24 GiB, capability 8.9",
+        "  driver      580.178.04, for CUDA 13.0",
+        "  PyTorch     2.14.1+cu130, built for CUDA 13.0",
+    ]
+    assert (done.stderr, list(clinic.world.cwd.iterdir())) == ("", [])
+
+
+def test_an_error_has_its_evidence_and_a_command_and_users_text_stays_text(world):
+    assert world.gp("doctor", env={MASK: "[red]\x1b[2J"}, status=1).stdout.splitlines()[:5] == [
+        rf"error: {MASK}=[red]\x1b[2J has '[red]\x1b[2J', which is neither a number nor a UUID that starts GPU-"
+        " [mask-invalid]",
+        "  this machine has gpu:0 (NVIDIA GeForce RTX 3060), gpu:1 (NVIDIA GeForce RTX 4090)",
+        "  a program gets no card",
+        "  fix: name each card once, by its number, with commas between:",
+        f"    export {MASK}=0",
+    ]
+
+
+def test_our_own_cpu_is_a_note_that_names_its_source(clinic):
+    clinic.world.project("cpu")
+    report = clinic.doctor()
+    assert (report.codes, report.findings[0]["code"]) == ([], "mask-hides-all")
+    assert "~/work/.gpuprofile.toml" in report.notes[0]
+
+
+def test_a_profile_that_names_no_card_or_cannot_be_read(clinic):
+    clinic.world.project("gpu:5")
+    clinic.doctor().only("mask-missing-card", "there is no gpu:5", ".gpuprofile.toml", "gpuprofile use gpu:0")
+    clinic.world.write(".gpuprofile.toml", "device = ")
+    clinic.doctor().only("profile-broken", ".gpuprofile.toml")
+
+
+def test_another_python_is_examined_and_its_missing_hook_is_mended_by_the_command(clinic):
+    venv = make_venv(clinic.world.root / "other env")
+    clinic.world.default("gpu:0")
+    command = clinic.doctor("--python", venv).only("hook-missing", severity="warning")["command"]
+    clinic.world.run("sh", "-c", command + " --yes")
+    install.torch(site_of(venv), "2.8.0+cpu")
+    clinic.doctor("--python", venv / "bin/python").only("cpu-build", "other env/bin/python")
+
+
+FAKE_TORCH = """
+class Tensor:
+    to = __add__ = mm = sum = lambda self, *_: self
+    item = lambda self: 8
+ones = lambda *_: Tensor()
+class cuda:
+    is_available, device_count, get_device_name = lambda: {}, lambda: 1, lambda n: "RTX"
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        ("raise ImportError('undefined symbol: x')", "fails at the import"),
+        ("import os; os.kill(os.getpid(), 11)", "crashes at the import"),
+        ("import time; time.sleep(600)", "no answer in 1 s"),
+        (FAKE_TORCH.format(False), "ran on the CPU"),
+    ],
+    ids=["raises", "crashes", "hangs", "cpu"],
+)
+def test_a_probe_that_goes_wrong_is_a_finding(clinic, body, phrase):
+    install.torch(clinic.site, "2.14.1", "13.0", "80 86")
+    install.put(clinic.site / "torch/__init__.py", body)
+    patience = {"GPUPROFILE_PROBE_TIMEOUT": "1" if "sleep" in body else None}
+    clinic.doctor("--probe", env=patience).only("probe-failed", phrase)
+
+
+def test_the_probe_runs_under_the_choice(clinic):
+    clinic.world.default("gpu:1")
+    clinic.world.framework("torch", "import os\n" + FAKE_TORCH.format(f"os.environ['{MASK}'] == '1'"))
+    said = clinic.world.gp("doctor", "--probe").stdout
+    assert ("All clear" in said, "ran on the GPU" in said) == (True, True)
+
+
+def test_saved_facts_are_anonymous_and_are_judged_alike_on_a_machine_without_a_driver(clinic):
+    world = clinic.world
+    install.tensorflow(world.home / "site", "2.10.0", "11.2", "8")
+    clinic.search_first(install.toolkit(world.root / "scratch/marta", "11", "8.0.5"))
+    world.default("gpu:0", 'env = { API_KEY = "hunter2" }')
+    env = {"USER": "marta", "TOKEN": "hunter2", "PYTHONPATH": world.home / "site"}
+    script = world.write("marta-fit.sh", f"{MASK}=7 python fit.py --key hunter2")
+    here = clinic.doctor(script, "--save", "facts.json", env=env)
+    text = (world.cwd / "facts.json").read_text()
+    assert [secret for secret in ("marta", "hunter2", str(world.home)) if secret in text] == []
+    world.no_driver()
+    world.write("again.json", text.replace("\n", "\r\n").encode("utf-16"))
+    assert (
+        clinic.doctor("--from", "again.json").codes
+        == here.codes
+        == ["library-version", "script-mask-missing-card"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["absent.py"], 1, "cannot read absent.py"),
+        (["broken.py"], 1, "broken.py, line 1"),
+        (["--python", "broken.py"], 1, "cannot run"),
+        (["--from", "broken.py"], 1, "not whole JSON"),
+        (["--save", "broken.py"], 1, "does not hold saved facts"),
+        (["--from", "facts.json", "--probe"], 2, "leave out --probe"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(world, arguments, status, said):
+    script = world.write("broken.py", "def f(:")
+    done = world.gp("doctor", *arguments, status=status)
+    assert (done.stdout, said in done.stderr, "try:" in done.stderr) == ("", True, True), done.stderr
+    assert script.read_text() == "def f(:"
+
+
+@pytest.fixture(scope="module")
+def document(tmp_path_factory):
+    libraries = (
+        Library("libcudnn.so.8", "/x/libcudnn.so.8", "8.9.0"),
+        Library("libcufft.so.10", others=("x",)),
+    )
+    facts = facts_of(
+        card(0),
+        card(1, (6, 1), "GTX"),
+        host=Host(bus=(BusCard("nvidia"),)),
+        setting=Setting("mask", variables={MASK: "0"}, stored="gpu:1"),
+        builds=(build("tensorflow", "2.10.0", "11.2", libraries=libraries), build("torch", "2.8.0", "12.8")),
+        script=Script("a.py", (Step("mask", 1, mask="1"), Step("device", 2, index=1, inherits=True))),
+    )
+    path = tmp_path_factory.mktemp("saved") / "facts.json"
+    saved.save(facts, str(path))
+    assert saved.load(str(path)) == facts
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"format": "other"}, "not written by doctor"),
+        ({"version": 2}, "upgrade gpuprofile"),
+        ({"driver": {}}, "driver.state is missing"),
+        ({"cards": [{"vendor": "nvidia", "index": "0"}]}, r"cards\[0\].index should be a whole number"),
+    ],
+)
+def test_a_broken_file_of_facts_is_refused_with_the_field(document, tmp_path, change, said):
+    path = install.put(tmp_path / "facts.json", json.dumps({**json.loads(document.read_text()), **change}))
+    with pytest.raises(FileError, match=said):
+        saved.load(str(path))
+
+
+def leaves(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from leaves(value[key])
+
+
+ODD = [
+    None,
+    True,
+    False,
+    -1,
+    0,
+    999,
+    1 << 63,
+    "",
+    "x",
+    "1",
+    "99.0",
+    "0,0",
+    "amd",
+    "cpu",
+    "windows",
+    "jax",
+    [],
+    {},
+]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(st.integers(0, 999), st.sampled_from(ODD)), min_size=1, max_size=12))
+def test_whatever_a_file_of_facts_holds_it_is_refused_or_judged(document, edits):
+    content, path = json.loads(document.read_text()), document.with_name("edited.json")
+    for place, value in edits:
+        owner, key = (places := list(leaves(content)))[place % len(places)]
+        if value is None or owner[key] is None or type(owner[key]) is type(value):
+            owner[key] = value
+    path.write_text(json.dumps(content))
+    with contextlib.suppress(FileError):
+        facts = saved.load(str(path))
+        assert summary(facts)
+        assert {finding.code for finding in diagnose(facts)} <= set(CODES)
+
+
+def test_the_manual_has_an_entry_for_each_code_in_order():
+    assert (
+        tuple(re.findall(r"(?m)^\| `([a-z]+(?:-[a-z]+)+)` \|", (ROOT / "docs/doctor.md").read_text()))
+        == CODES
+    )
