@@ -41,12 +41,13 @@ def beside_direnv(world):
     prompt = 'eval "$PROMPT_COMMAND"'
     inside, outside = f"cd {deep}; {prompt}", f"cd {world.cwd}; {prompt}"
     check = '[ "$CUDA_VISIBLE_DEVICES" = 1 ] || exit'
-    forget = "_gpuprofile_back=()"  # the hook remembers one state
+    left = '[ "$CUDA_VISIBLE_DEVICES" != 1 ] || exit'
+    forget = "_gpuprofile_back=('')"  # or the hook would return to its previous state without asking
     works = {
         "idle prompt": ("; ".join([prompt] * REPEATS), inside, REPEATS, 0.1, 0.02),
         "entering a project": (f"{inside}; {check}", f"{forget}; {outside}; {forget}", 1, 1.0, 0.25),
-        "leaving it again": (outside, f"{outside}; {inside}", 1, 1.0, 0.25),
-        "leaving one that the shell started in": (outside, f"{inside}; {forget}", 1),
+        "entering the one just left": (f"{inside}; {check}", f"{inside}; {outside}", 1, 1.0, 0.25),
+        "leaving a project": (f"{outside}; {left}", f"{inside}; {forget}", 1, 1.0, 0.25),
     }
     for work, (commands, before, count, *limits) in works.items():
         contenders = {

@@ -13,12 +13,13 @@ _gpuprofile_look() {
             _gpuprofile_projects+=("$folder/.gpuprofile.toml")
         done
     fi
-    _gpuprofile_values='' _gpuprofile_texts=''
+    _gpuprofile_values='' _gpuprofile_texts=:
     for name in "${_gpuprofile_names[@]}"; do
         _gpuprofile_values+="${!name+=}${!name-};"
     done
-    for file in "${_gpuprofile_files[@]}" "${_gpuprofile_projects[@]}"; do
+    for file in "${_gpuprofile_files[@]}" . "${_gpuprofile_projects[@]}"; do
         [[ -e $file ]] || continue
+        [[ $file != . ]] || { _gpuprofile_stores=$_gpuprofile_texts && continue; }
         _gpuprofile_texts+="<${file##*./}>"
         [[ -f $file && -r $file ]] || continue
         chunks=0
@@ -43,32 +44,39 @@ _gpuprofile_withdraw() {
     builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
 }
 
-# Whether the files are again those of the state before this one, and its variables are free.
-_gpuprofile_can_go_back() {
+# A remembered state is the files' texts, the code that restores it, and the variables that it needs free.
+# The hook keeps the one before this, and the one outside any project.
+_gpuprofile_forget() {
+    _gpuprofile_state=() _gpuprofile_back=('') _gpuprofile_outside=('')
+}
+
+_gpuprofile_recall() {
     local name
-    [[ ${_gpuprofile_back[1]-} && ${_gpuprofile_back[0]} == "$_gpuprofile_texts" ]] || return 1 # in a trap, a bare return is 0
-    for name in "${_gpuprofile_back[@]:2}"; do
+    [[ ${2-} && $1 == "$_gpuprofile_texts" ]] || return 1 # in a trap, a bare return is 0
+    for name in "${@:3}"; do
         [[ ! ${!name+set} || " ${_gpuprofile_undo[*]-}" == *" $name="* ]] || return 1
     done
+    _gpuprofile_withdraw
+    _gpuprofile_code=$2 _gpuprofile_state=("${@:2}")
 }
 
 _gpuprofile_update() {
-    local code=
-    local -a leaving=("$_gpuprofile_seen_texts" ${_gpuprofile_state[@]+"${_gpuprofile_state[@]}"})
-    [[ $_gpuprofile_values == "$_gpuprofile_seen_values" ]] || leaving=() _gpuprofile_back=()
+    [[ $_gpuprofile_values == "$_gpuprofile_seen_values" ]] || _gpuprofile_forget
+    local _gpuprofile_code=
+    local -a _gpuprofile_left=("$_gpuprofile_seen_texts" ${_gpuprofile_state[@]+"${_gpuprofile_state[@]}"})
     if [[ ! -x ${_gpuprofile_program[0]} ]]; then
         _gpuprofile_withdraw # uninstalled under this shell
-    elif _gpuprofile_can_go_back; then
-        _gpuprofile_withdraw
-        code=${_gpuprofile_back[1]} _gpuprofile_state=("${_gpuprofile_back[@]:1}")
+    elif _gpuprofile_recall "${_gpuprofile_back[@]}" || _gpuprofile_recall "${_gpuprofile_outside[@]}"; then
+        :
     elif [[ -d ${_gpuprofile_fast[5]}/gpuprofile ]]; then
-        code=$(builtin exec "${_gpuprofile_fast[@]}" "$1") || code=
+        _gpuprofile_code=$(builtin exec "${_gpuprofile_fast[@]}" "$1") || _gpuprofile_code=
     else
-        code=$(builtin exec "${_gpuprofile_program[0]}" _sync bash "$1") || code=
+        _gpuprofile_code=$(builtin exec "${_gpuprofile_program[0]}" _sync bash "$1") || _gpuprofile_code=
     fi
-    _gpuprofile_back=(${leaving[@]+"${leaving[@]}"})
-    builtin eval "${code:-_gpuprofile_state=() _gpuprofile_back=()}"
+    _gpuprofile_back=("${_gpuprofile_left[@]}")
+    builtin eval "${_gpuprofile_code:-_gpuprofile_forget}"
     _gpuprofile_look
+    _gpuprofile_outside[0]=${_gpuprofile_outside[0]:-$_gpuprofile_stores}
     _gpuprofile_seen_values=$_gpuprofile_values _gpuprofile_seen_texts=$_gpuprofile_texts
 }
 
@@ -125,5 +133,5 @@ fi
 
 export GPUPROFILE_SHELL=bash:$$
 _gpuprofile_names=(GPUPROFILE) _gpuprofile_files=('')
-_gpuprofile_values=new _gpuprofile_seen_values='' _gpuprofile_seen_texts=''
+_gpuprofile_stores='' _gpuprofile_values=new _gpuprofile_seen_values='' _gpuprofile_seen_texts=''
 _gpuprofile_update start

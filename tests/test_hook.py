@@ -75,6 +75,15 @@ def test_a_framework_keeps_its_own_loader(world):
     assert world.python("import torch; print(*torch.seen)").stdout == "SourceFileLoader SourceFileLoader\n"
 
 
+def test_code_that_looks_through_the_finders_is_not_disturbed(world):
+    code = """
+        import importlib, importlib.metadata, pkgutil, sys
+        importlib.invalidate_caches(), list(pkgutil.iter_modules()), set(sys.meta_path)
+        print(importlib.metadata.distribution("gpuprofile").name)
+    """
+    assert world.python(code).stdout == "gpuprofile\n"
+
+
 def test_a_missing_framework_fails_as_it_would_without_us(world):
     assert world.python("import torch", status=1).stderr.endswith("No module named 'torch'\n")
 

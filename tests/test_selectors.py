@@ -12,7 +12,16 @@ from gpuprofile.selection.matching import name_matches
 SPELLINGS = {
     "cpu": ["CPU", " none ", "-1", "cpu:0", "/cpu:0", "/device:CPU:0"],
     "gpu": ["all", "CUDA", "gpu:all"],
-    "gpu:0": ["0", "cuda:0", "/gpu:0", "/device:GPU:0", " GPU : 0 ", "gpu:00", "gpu:0,"],
+    "gpu:0": [
+        "0",
+        "cuda:0",
+        "/gpu:0",
+        "/device:GPU:0",
+        " GPU : 0 ",
+        "gpu:00",
+        "\uff47\uff50\uff55\uff1a\uff10",
+        "gpu:0,",
+    ],
     "gpu:2,0": ["2,0", "gpu:2, 0", "cuda:2,cuda:0"],
     "gpu:0,1,2,3": ["gpu:0-3", "0-3", "gpu:0 - 1,2-3"],
     "gpu:RTX 4090": ["gpu: RTX   4090 "],

@@ -18,6 +18,7 @@ from gpuprofile.startup import MASKS, UNTRUSTED
 from gpuprofile.textfile import tilde
 
 MOST_LINES = 4
+LINE_WIDTH = 64  # beside the labels, on a terminal of 80 columns
 
 
 def describe_card(card: Card) -> str:
@@ -91,6 +92,16 @@ def report_problems(situation: Situation) -> None:
         warn(f"{tilde(path)} {UNTRUSTED}, so it does not count")
 
 
+def _in_lines(words: list[str]) -> list[str]:
+    lines: list[str] = []
+    for word in words:
+        if lines and len(lines[-1]) + len(word) < LINE_WIDTH:
+            lines[-1] += f"  {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
 def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dict[str, list[str]]:
     misses = [f"{name}: run {command}" for name, command in coverage.misses]
     if len(misses) > MOST_LINES:
@@ -105,9 +116,7 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
         if situation.held_by
         else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
-        "variables": ["  ".join(f"{n}={v}" for n, v in selection.variables.items())]
-        if selection.variables
-        else [],
+        "variables": _in_lines([f"{name}={value}" for name, value in selection.variables.items()]),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
         "require": ["a program stops rather than run on the CPU"] if "require" in situation.choice else [],
         "reaches": [", ".join(reaches)] if reaches else [],

@@ -15,7 +15,7 @@ from gpuprofile.startup.rules import decide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Changes, Outcome, Question
+    from gpuprofile.startup.shapes import Answer, Changes, Question
 
 ACTIVE = "GPUPROFILE_ACTIVE"
 SHELL = "GPUPROFILE_SHELL"  # `bash:PID`, exported by the hook
@@ -29,26 +29,52 @@ def _is_alive(pid: str) -> bool:
     return pid.isdigit() and len(pid) < 10 and is_alive(int(pid))
 
 
-def _decide(environ: dict[str, str], holder: int, withdraw: bool) -> "tuple[Outcome, list[Answer]]":
-    from_files = asker(startup.new_hook(("", startup.__file__)))
-    answers: list[Answer] = []
+class _Decision:
+    """The rules, applied as a shell applies them. `changes` leads from `environ` to the outcome."""
 
-    def ask(question: "Question") -> "Answer":
-        answers.append({"plans": []} if withdraw and question[0] != "request" else from_files(question))
-        return answers[-1]
+    def __init__(
+        self, environ: dict[str, str], holder: int, withdraw: bool, cached_only: bool = False
+    ) -> None:
+        from_files = asker(startup.new_hook(("", startup.__file__)), cached_only)
+        withdraw = withdraw or bool(environ.get("GPUPROFILE_DISABLE"))
+        answers: list[Answer] = []
 
-    outcome = decide(environ, ask, holder=holder, alive=_is_alive)
-    for note in outcome["notes"]:
-        startup.say(note)
-    return outcome, answers
+        def ask(question: "Question") -> "Answer":
+            answers.append({"plans": []} if withdraw and question[0] != "request" else from_files(question))
+            return answers[-1]
+
+        outcome = decide(environ, ask, holder=holder, alive=_is_alive)
+        self.changes, self.notes, source = outcome["changes"], outcome["notes"], outcome["choice"]["source"]
+        outranked = source in ("mask", "scheduler")
+        self.active = outcome["choice"].get("device") or (source if outranked else None)
+        self.environ = {
+            name: value for name, value in {**environ, **self.changes}.items() if value is not None
+        }
+        record = read_record(self.environ.get(startup.STATE))
+        self.holder = record.get("hold")
+        self.ours = {name: value for name, value in recorded(record).items() if name.isidentifier()}
+        self.wanted = [
+            name for answer in answers for plan in answer["plans"] for name in plan.get("extras", {})
+        ]
+        # Whether it follows from the files alone, and so holds whenever they are the same again.
+        self.is_plain = (
+            not (outranked or self.notes or self.holder or any("expires" in answer for answer in answers))
+            and all(self.environ.get(name) == value for name, value in self.ours.items())
+            and set(self.wanted) <= set(self.ours)
+        )
+
+    def say_notes(self) -> None:
+        for note in self.notes:
+            startup.say(note)
 
 
 def for_conda(dialect: Posix, event: str) -> str:
     """`event` is activate, deactivate (to the next source) or withdraw (to what was there before)."""
     if event == "deactivate":  # conda names the environment until its scripts have run
         os.environ.pop("CONDA_PREFIX", None)
-    withdraw = event == "withdraw" or bool(os.environ.get("GPUPROFILE_DISABLE"))
-    return dialect.script(_decide(dict(os.environ), os.getppid(), withdraw)[0]["changes"])
+    decision = _Decision(dict(os.environ), os.getppid(), event == "withdraw")
+    decision.say_notes()
+    return dialect.script(decision.changes)
 
 
 def _collect_mail(path: str, event: str) -> "Changes":
@@ -60,48 +86,51 @@ def _collect_mail(path: str, event: str) -> "Changes":
     return {} if event == "start" else {"GPUPROFILE": os.fsdecode(letter) or None}
 
 
+def _watching(dialect: Posix, decision: _Decision, own_files: list[str]) -> str:
+    """The lists that tell the hook what to watch, and what to take back if gpuprofile is uninstalled."""
+    environ, ours = decision.environ, decision.ours
+    files = own_files + [os.path.join(place, "config.toml") for place in startup.folders()[:2]]
+    files += [os.path.join(environ[name], startup.PIN_FILE) for name in PLACES[:2] if environ.get(name)]
+    if decision.holder:
+        files.append(f"/proc/{decision.holder}/comm")  # goes when the holder does
+    if dialect is DIALECTS["pwsh"]:  # it cannot walk up from where a symlink leads
+        files += startup.project_files("")
+    undo = [] if decision.holder else [f"{name}={value}" for name, value in ours.items()]
+    names = dict.fromkeys([*WATCHED, *PLACES, *ours, *decision.wanted])
+    lists = {"_gpuprofile_names": list(names), "_gpuprofile_files": files, "_gpuprofile_undo": undo}
+    return "".join(dialect.keep(name, items) for name, items in lists.items())
+
+
+def _memories(dialect: Posix, here: _Decision, own_files: list[str]) -> str:
+    """For bash: this state and the one outside any project, so that it can return to them without asking."""
+
+    def memory(decision: _Decision) -> list[str]:
+        """Code that sets all of it, and the variables that must be free for that."""
+        whole = {**decision.ours, startup.STATE: decision.environ.get(startup.STATE), ACTIVE: decision.active}
+        code = dialect.script(whole) + _watching(dialect, decision, own_files)
+        return [code, *(name for name in decision.ours if name not in WATCHED)] if decision.is_plain else []
+
+    if not here.is_plain:
+        return "_gpuprofile_forget"
+    os.chdir("/")
+    outside = _Decision(here.environ, 0, False, cached_only=True)
+    return dialect.keep("_gpuprofile_state", memory(here)) + dialect.keep(
+        "_gpuprofile_outside", ["", *memory(outside)]
+    )
+
+
 def for_hook(dialect: Posix, event: str) -> str:
     """The changes, and what the hook is to watch. `event` is start or prompt."""
     folder, pid = cache_folder() or startup.folders()[2], os.environ.get(SHELL, "").partition(":")[2]
-    letterbox = host_file(folder, f"shell-{pid}")
-    mail = _collect_mail(letterbox, event)
+    own_files = [host_file(folder, f"shell-{pid}"), host_file(folder, "stamp")]
+    mail = _collect_mail(own_files[0], event)
     environ = {name: value for name, value in {**os.environ, **mail}.items() if value is not None}
-    outcome, answers = _decide(
-        environ, int(pid) if pid.isdigit() else 0, bool(environ.get("GPUPROFILE_DISABLE"))
-    )
-    source = outcome["choice"]["source"]
-    outranked = source in ("mask", "scheduler")
-    active = outcome["choice"].get("device") or (source if outranked else None)
-    state = outcome["changes"].get(startup.STATE, environ.get(startup.STATE))
-    record = read_record(state)
-    ours = {name: value for name, value in recorded(record).items() if name.isidentifier()}
-
-    files = [letterbox, host_file(folder, "stamp")]
-    files += [os.path.join(place, "config.toml") for place in startup.folders()[:2]]
-    files += [os.path.join(environ[name], startup.PIN_FILE) for name in PLACES[:2] if environ.get(name)]
-    if "hold" in record:
-        files.append(f"/proc/{record['hold']}/comm")  # goes when the holder does
-    if dialect is DIALECTS["pwsh"]:  # it cannot walk up from where a symlink leads
-        files += startup.project_files("")
-    # With this the hook takes our variables back by itself, if gpuprofile is uninstalled under it.
-    undo = [] if "hold" in record else [f"{name}={value}" for name, value in ours.items()]
-    wanted = [name for a in answers for plan in a.get("plans", []) for name in plan.get("extras", {})]
-    lists = dialect.keep("_gpuprofile_names", dict.fromkeys([*WATCHED, *PLACES, *ours, *wanted]))
-    lists += dialect.keep("_gpuprofile_files", files) + dialect.keep("_gpuprofile_undo", undo)
-    code = dialect.script({**mail, **outcome["changes"], ACTIVE: active}) + lists
-
-    # Leaving a project mostly returns to the state before it. The bash hook may restore that one without
-    # asking, if the files are the same again and no one else has touched a watched variable.
-    plain = not (
-        outranked or mail or outcome["notes"] or "hold" in record or any("expires" in a for a in answers)
-    )
-    is_whole = all({**environ, **outcome["changes"]}.get(name) == value for name, value in ours.items())
-    if plain and is_whole and set(wanted) <= set(ours):
-        again = dialect.script({**ours, startup.STATE: state, ACTIVE: active}) + lists
-        return (
-            code + dialect.keep("_gpuprofile_state", [again, *(n for n in ours if n not in WATCHED)]) + "\n"
-        )
-    return code + dialect.keep("_gpuprofile_state", []) + dialect.keep("_gpuprofile_back", []) + "\n"
+    decision = _Decision(environ, int(pid) if pid.isdigit() else 0, False)
+    decision.say_notes()
+    decision.is_plain &= not mail
+    code = dialect.script({**mail, **decision.changes, ACTIVE: decision.active})
+    code += _watching(dialect, decision, own_files)
+    return code + (_memories(dialect, decision, own_files) if dialect is DIALECTS["bash"] else "") + "\n"
 
 
 def main() -> None:

@@ -54,6 +54,8 @@ def is_instance(item: str) -> bool:
 
 def parse_device(text: str) -> Selector | str:
     """A selector, or else the name of a profile, in lower case."""
+    if not text.isascii():  # an East Asian keyboard types full-width letters
+        text = re.sub("[\uff01-\uff5e]", lambda match: chr(ord(match[0]) - 0xFEE0), text)
     spelled = " ".join(text.split())
     word = spelled.lower()
     if word == "off":

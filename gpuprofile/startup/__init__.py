@@ -182,8 +182,8 @@ def new_hook(owner: "Owner", prefix: str = "", script: str = "") -> "Hook":
 
         return watch(hook, name, path, target)
 
-    namespace: Any = type(sys.implementation)  # types.SimpleNamespace
-    hook: Hook = namespace(find_spec=find_spec, owner=owner, prefix=prefix, script=script, places=folders())
+    hook: Hook = type(sys)("gpuprofile's watcher")  # a module takes any attribute
+    vars(hook).update(find_spec=find_spec, owner=owner, prefix=prefix, script=script, places=folders())
     hook.choice, hook.files, hook.done, hook.release = {"source": "none"}, [], set(), None
     return hook
 

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from .shapes import Answer, Ask, Entry, Hook, Outcome, Question
 
 
-def asker(hook: "Hook") -> "Ask":
-    """Answers from the cache if it can, and otherwise from the resolver."""
+def asker(hook: "Hook", cached_only: bool = False) -> "Ask":
+    """Answers from the cache if it can, and otherwise from the resolver, or with nothing that lasts."""
 
     def ask(question: "Question") -> "Answer":
         if not look(hook) and not question[1]:
             return {"plans": []}
         name, key = entry_for(hook, question)
         answer: Answer | None = read_entry(hook.places[2] + os.sep + name, key)
+        if answer is None and cached_only:
+            return {"plans": [], "expires": 0}
         if answer is None:
             from .cold import resolve
 

@@ -253,6 +253,18 @@ def test_a_shell_started_by_a_request_keeps_its_card_in_every_folder(shell, worl
     assert shell.mask() == "1"
 
 
+def test_bash_leaves_a_project_without_asking_only_while_the_store_is_the_same(world):
+    world.default("gpu:0")
+    world.run("bash", "-c", 'eval "$(gpuprofile init bash)"')  # some shell has been outside before
+    shell = Shell(world, "bash").open(cwd=world.project("gpu:1", "vision"))
+    shell.type("_gpuprofile_fast[0]=false")
+    assert (shell.mask("cd .."), shell.mask("cd vision")) == ("0", "1")
+    shell.type('eval "$(gpuprofile init bash)"')
+    world.default("cpu")
+    assert shell.mask("cd ..") == "-1"
+    shell.close()
+
+
 def test_profile_names_are_completed(world):
     world.write(world.store, '[profiles]\ntraining = "gpu:1"')
     shell = Shell(world, "bash").open()
