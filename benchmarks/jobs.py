@@ -34,28 +34,37 @@ def _cpu_seconds(children):
 
 def waiters(world):
     world.machine("server-8x-h100")
+    world.default("auto")
+    world.framework("torch")
+    script = "import torch, time; print(time.time(), flush=True); time.sleep(9999)"
+    yield from _waiters(
+        world, "runs", "gpuprofile", "run", "auto", "--", "sh", "-c", "date +%s.%N; exec sleep 9999"
+    )
+    yield from _waiters(world, "scripts", "python", "-c", script)
+
+
+def _waiters(world, kind, *command):
     jobs = []
     for _ in range(53):
-        job = world.start("gpuprofile", "run", "auto", "--", "sh", "-c", "date +%s.%N; exec sleep 9999")
-        eventually(lambda job=job: job.out() or job.err())
+        job = world.start(*command)
+        eventually(lambda job=job: job.out() or "waiting for a free" in job.err())
         jobs.append(job)
     time.sleep(2)
     before, began = _cpu_seconds(jobs[3:]), time.monotonic()
     time.sleep(30)
     share = (_cpu_seconds(jobs[3:]) - before) / (time.monotonic() - began)
-    yield Row("50 waiters together, in % of one core", 100 * share, 5)
+    yield Row(f"50 waiting {kind} together, in % of one core", 100 * share, 5)
     delays = []
     for holder, waiter in zip(jobs[:20], jobs[3:], strict=False):
         freed = time.time()
         holder.kill()
         delays.append(float(eventually(waiter.out)) - freed)
         time.sleep(0.3)
-    yield Row(
-        "slowest of 20 hand-overs of a freed card, in s",
-        max(delays),
-        1,
-        detail=f"median {statistics.median(delays):.2f} s",
-    )
+    detail = f"median {statistics.median(delays):.2f} s"
+    yield Row(f"slowest of 20 hand-overs of a freed card to {kind}, in s", max(delays), 1, detail=detail)
+    for job in reversed(jobs):
+        job.kill()
+        job.wait()
 
 
 def batch(world):

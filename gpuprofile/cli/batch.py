@@ -76,10 +76,10 @@ class View:
         self.status = status
 
     def _line(self, line: str) -> None:
-        if self.live.is_started:
-            self.live.console.print(text((line, "red")), soft_wrap=True)
-        else:
-            with contextlib.suppress(OSError):  # a sweep outlives a closed pipe or terminal
+        with contextlib.suppress(OSError):  # a sweep outlives a closed pipe, and if disowned its terminal
+            if self.live.is_started:
+                self.live.console.print(text((line, "red")), soft_wrap=True)
+            else:
                 print(printable(line), file=sys.stderr, flush=True)
 
     def _frame(self) -> RenderableType:

@@ -25,6 +25,8 @@ LONGEST_NAME = 120
 
 # `{name}`, but not `${name}`, which is a shell's. `{{name}}` is the text `{name}`.
 _PLACE = re.compile(r"\{\{([A-Za-z_][\w.-]*)\}\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
+# Outside quotes (1), what pasting and joining files leave: a no-break space (2), marks and colour codes.
+_PASTED = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(\xa0)|[\u200b\ufeff\x1a]|\x1b\[[0-9;]*m""")
 _BACKGROUND = re.compile(r"(?<=[^&|<>\\])&$")
 _OWN_MASK = re.compile(rf"(?:^|[\s;(])({'|'.join(MASKS)})=(?![\"']?\$)")
 
@@ -70,9 +72,10 @@ def read_jobs(path: str) -> list[Job]:
     lines: list[tuple[int, str]] = []
     continued = False
     for number, raw in enumerate(decode(data, path)[0].split("\n"), 1):
-        line = raw.strip().strip("\ufeff\x1a")
+        tidy = _PASTED.sub(lambda match: match[1] or (" " if match[2] else ""), raw)
+        line = tidy.strip()
         if continued:
-            lines[-1] = (lines[-1][0], lines[-1][1][:-1] + raw.rstrip())
+            lines[-1] = (lines[-1][0], lines[-1][1][:-1] + tidy.rstrip())
         elif line and not line.startswith("#"):
             lines.append((number, line))
         else:

@@ -59,7 +59,7 @@ class SlurmRequest:
         self.cards_a_job = self.selector.number if as_pool else self.listed or self.selector.number
         gres = _gres_in(user_options)
         own_request = any(option.startswith(("--gpus", "-G")) for option in user_options) or any(
-            item.partition(":")[0] == "gpu" for item in gres
+            item.partition(":")[0] in ("gpu", "none") for item in gres
         )
         ours = [] if own_request else self._gres(self.selector)
         # Slurm reads only the last --gres.

@@ -60,7 +60,8 @@ class Sweep:
         self.request = request
         self.timeout = request.timeout(timeout)
         self.running: dict[int, Running] = {}
-        self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
+        # Not SimpleQueue, whose get() can block for ever on Python 3.10 when its time-out is 0.
+        self._ended: queue.Queue[int] = queue.Queue()
         self._said: set[str] = set()
         self._shell = shell_command("")[:-1]
         self._max_gpus = max_gpus

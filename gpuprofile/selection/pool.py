@@ -158,6 +158,7 @@ class CardPool:
             "mark": self.bounds["claim"] if self.parents else "",
             "need": self.need,
             "slots": self.slots,
+            "min_free": self.min_free or 0,
             "limit": self._limit(),
         }
 

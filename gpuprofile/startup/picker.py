@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
     Held = Dict[str, List[Record]]
 
-SURVEY_EVERY = 0.4  # at the front of the queue
+SURVEY_EVERY = 0.6  # at the front of the queue
 PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serve it
-DOZE = 4.0  # times the square of those ahead: how long a waiter trusts the one that it follows
+DOZE = 4.0  # times the cube of those ahead: how long a waiter trusts the one that it follows
 
 
 def has_room(holders: list[Record], slots: int) -> bool:
@@ -39,6 +39,10 @@ def cards_of(user: str, held: Held) -> set[str]:
         for scope, holders in held.items()
         if "." not in scope and any(h.get("user") == user for h in holders)
     }
+
+
+def _slots_in(held: Held) -> set[str]:
+    return {holder["slot"] for holders in held.values() for holder in holders}
 
 
 def best(free: list[str], need: int, models: dict[str, str]) -> list[str]:
@@ -68,6 +72,7 @@ class Picker:
         self._ticket: Ticket | None = None
         self._ahead: Watch | None = None
         self._rivals: set[str] = set()
+        self._slots_held: set[str] = set()
         self._looked = 0.0
         self._folder_changed = 0
         self._offered: dict[tuple[str, str], float] = {}  # since when a ticket could have had a card
@@ -93,7 +98,7 @@ class Picker:
             ) from None
 
     def _worth_a_look(self) -> bool:
-        """Far back in the queue, a waiter only follows the one ahead that wants the same cards."""
+        """A look asks the driver. Behind another that wants the same cards, a waiter only follows that one."""
         rest = SURVEY_EVERY
         if self._ahead:
             if not self._ahead.is_waiting():
@@ -102,7 +107,9 @@ class Picker:
             if changed != self._folder_changed:
                 self._folder_changed = changed
                 self._pace(self._rivals.intersection(ticket_names(self.terms["folder"])))
-            rest += DOZE * len(self._rivals) ** 2
+            rest += DOZE * len(self._rivals) ** 3
+        elif _slots_in(held_claims(self.terms["folder"])) != self._slots_held:
+            return True
         return time.monotonic() >= self._looked + rest
 
     def _pace(self, rivals: set[str]) -> None:
@@ -128,6 +135,7 @@ class Picker:
         allowed = free if allowance >= self.terms["need"] else [k for k in free if k in mine or k in fresh]
         claim = self._take(allowed, held)
         if claim is None:
+            self._slots_held = _slots_in(held)
             self._settle_in(rivals)
             at_limit = self._limit and allowance < self.terms["need"]
             self.limited = self._explain_limit(len(mine), promised) if at_limit else ""
@@ -173,7 +181,7 @@ class Picker:
         ready = [key for key in usable if has_room(held.get(self._scopes[key], []), slots)]
         if len(ready) < need:
             return usable
-        # A real waiter takes a card at once. One that leaves it is forged, stuck, or needs more memory.
+        # A real waiter takes a card at once. One that leaves it is forged or stuck, or judges it busy.
         since = {key: offered.get((ticket["name"], key), now) for key in ready}
         self._offered.update({(ticket["name"], key): moment for key, moment in since.items()})
         recent = [key for key in ready if now - since[key] <= PASS_AFTER]
@@ -211,10 +219,17 @@ class Picker:
         self.place = len(rivals) + 1
         self._pace({ticket["name"] for ticket in rivals})
         self._looked = time.monotonic()
-        leaders = [ticket for ticket in rivals if scopes_of(ticket).issuperset(self._scopes.values())]
+        # No card comes to this job before it has come to one ahead that accepts the same cards.
+        leaders = [
+            ticket
+            for ticket in rivals
+            if scopes_of(ticket).issuperset(self._scopes.values())
+            and number(ticket, "min_free") == self.terms["min_free"]
+        ]
         if leaders and not self._offered:
             self._ahead = Watch(self.terms["folder"], leaders[-1]["name"])
-            self.pool.rest()
+            if len(rivals) > 1:  # the next in line stays ready
+                self.pool.rest()
 
     def _explain_limit(self, holding: int, promised: int) -> str:
         earlier = f", your earlier jobs wait for {promised}," if promised else ""
@@ -223,13 +238,18 @@ class Picker:
     def _explain(self, held: Held, busy: dict[str, str]) -> str:
         need = self.terms["need"]
         head = f"waiting for {'a free card' if need == 1 else f'{need} free cards'}, place {self.place} in the queue"
-        claimed, others = [], []
+        labels_of: dict[str, list[str]] = {}
+        others = []
         for key, label in self.terms["labels"].items():
             holders = ", ".join(describe(holder) for holder in held.get(self._scopes[key], []))
             if holders:
-                claimed.append(f"{label} is held by {holders}")
+                labels_of.setdefault(holders, []).append(label)
             else:
                 others.append(f"{label} {busy.get(key, 'is free')}")
+        claimed = [
+            f"{', '.join(labels)} {'are' if labels[1:] else 'is'} held by {holders}"
+            for holders, labels in labels_of.items()
+        ]
         return f"{head}: {'; '.join(filter(None, [self.limited, *claimed, *others]))}"
 
     def _stop_following(self) -> None:

@@ -97,6 +97,7 @@ class Terms(TypedDict):
     mark: str  # that claim's own
     need: int
     slots: int
+    min_free: int  # bytes, or 0
     limit: int  # cards a user, or 0
 
 

@@ -74,8 +74,9 @@ class Ticket:
             if try_lock(self._descriptor):
                 break
             self.close()  # an onlooker came between, and may be stopped there
-        wants = {"need": str(terms["need"]), "slots": str(terms["slots"]), "scopes": ",".join(scopes)}
-        write_text(self._descriptor, {**signature(program), **wants})
+        wants = {"need": terms["need"], "slots": terms["slots"], "min_free": terms["min_free"]}
+        fields = {**signature(program), **{key: str(value) for key, value in wants.items()}}
+        write_text(self._descriptor, {**fields, "scopes": ",".join(scopes)})
 
     def touch(self) -> None:
         os.utime(self._path if sys.platform == "win32" else self._descriptor)

@@ -203,6 +203,21 @@ def test_jobs_under_a_shell_share_its_cards_and_it_keeps_them_until_it_ends(serv
     assert claimed(server) == []
 
 
+def test_a_hooked_shell_under_run_keeps_its_card_in_any_project(server):
+    server.default("auto")
+    server.project("cpu", "project")
+    server.framework("torch")
+    server.write(server.home / ".bashrc", 'eval "$(gpuprofile init bash)"\n')
+    show = f"printenv {MASK}"
+    lines = [
+        "cd project",
+        show,
+        f"gpuprofile run auto -- {show}",
+        f"python -c 'import os, torch; os.system(\"{show}\")'",
+    ]
+    assert server.gp("run", "auto:2", "--", "bash", "-i", input="\n".join(lines)).stdout == "2,5\n2\n2,5\n"
+
+
 def test_runs_nest_to_any_depth_and_pass_those_who_wait_outside(server):
     hold(server, "auto:2")
     nested = " ".join(["gpuprofile run auto --"] * 3 + list(PRINT_MASK))

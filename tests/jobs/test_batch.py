@@ -88,13 +88,20 @@ CLEAN = "echo 'é 1'\necho 2 3\n"
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r").encode(),
         "#!/bin/bash\r\necho 'é 1' &\r\necho 2 \\\r\n    3 # three\r\n\x1a".encode(),
+        "\x1b[32m# it's pasted\x1b[0m\necho\xa0'é 1'\u200b\n\ufeff\x1b[1mecho\x1b[0m 2\xa03\n".encode(),
     ],
-    ids=["notepad", "powershell", "old mac", "a script"],
+    ids=["notepad", "powershell", "old mac", "a script", "pasted"],
 )
 def test_a_job_file_as_people_save_it_reads_like_a_clean_one(server, data):
     server.write("jobs.txt", data)
     server.gp("batch", "auto", "jobs.txt")
     assert logs(server) == ["é 1\n", "2 3\n"]
+
+
+def test_quoted_text_and_bytes_of_another_encoding_reach_the_job_unchanged(server):
+    server.write("jobs.txt", b"printf '\xc2\xa0\x1b[1m' >> out; printf caf\xe9 >> out")
+    server.gp("batch", "auto", "jobs.txt")
+    assert (server.cwd / "out").read_bytes() == b"\xc2\xa0\x1b[1mcaf\xe9"
 
 
 def test_a_line_that_ends_in_an_ampersand_is_waited_for_and_its_failure_counts(server):
@@ -199,6 +206,13 @@ def test_a_sweep_says_when_the_users_limit_holds_it_back(server):
     assert claimed(server) == [2]
 
 
+def test_a_sweep_goes_on_when_the_reader_of_its_progress_has_gone(server):
+    server.write("jobs.txt", f"{gated(0)}\ntrue\ntrue\n")
+    line = "gpuprofile batch gpu:2 jobs.txt 2>&1 | { head -1; exec <&-; touch 0.go; }"
+    server.run("bash", "-c", line)
+    assert [entry["status"] for entry in journal(server)] == [0, 0, 0]
+
+
 def test_two_sweeps_cannot_use_one_folder(server):
     sweep(server, [gated(0)])
     has_started(server, 0)
@@ -245,14 +259,15 @@ def test_the_jobs_of_a_killed_sweep_keep_their_claims_until_they_end(server):
     eventually(lambda: not claimed(server))
 
 
+@pytest.mark.filterwarnings("ignore:.*forkpty")  # xdist's workers have threads
 def test_a_terminal_gets_a_live_view_and_its_ctrl_c_stops_the_sweep(server):
-    server.write("jobs.txt", f"false\ntrue [red]\x1b[5m; {gated(0)}\n{gated(1)}\n")
+    server.write("jobs.txt", f"false\ntrue '[red]\x1b[5m'; {gated(0)}\n{gated(1)}\n")
     command = [str(server.installation.venv / "bin/gpuprofile"), "batch", "auto", "jobs.txt"]
     env = server.env | {"TERM": "xterm"}
     with pexpect.spawn(command[0], command[1:], env=env, cwd=server.cwd, encoding="utf-8", timeout=60) as tty:
         tty.expect("FAILED")
         tty.expect("1/3 ended, 1 failed, 2 running")
-        tty.expect_exact("true [red]\\x1b[5m")
+        tty.expect_exact("true '[red]\\x1b[5m'")
         pids = has_started(server, 0, 1)
         server.write("0.go", "")
         tty.expect("2/3 ended, 1 failed, 1 running")

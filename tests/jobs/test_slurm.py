@@ -108,7 +108,7 @@ def test_a_model_that_the_cluster_does_not_name_is_refused(slurm):
     assert "names no GPU types" in slurm.gp("run", "gpu:A100", "--slurm", "--", "true", status=125).stderr
 
 
-def test_batch_finishes_a_sweep_as_a_job_array_and_resumes_it(slurm):
+def test_batch_finishes_a_sweep_longer_than_one_array_and_resumes_it(slurm):
     slurm.write("out/slurm/mine.sh", "kept")
     slurm.write("queue.py", "raise SystemExit('the working folder was imported')")
     lines = [f"echo {n} $SLURM_GPUS_ON_NODE $SLURM_JOB_NAME" for n in range(5)] + ["test -e mended"]

@@ -27,7 +27,7 @@ def test_users_see_and_respect_each_others_claims_and_processes(server, users):
     holder = hold(first, "auto:3", umask=0o077)
     server.edit_machine("gpu 0", compute_processes=f"{holder.pid}:1000")
     waiter = waits(second.job("auto", umask=0o077))
-    assert f"gpu:5 is held by {first.name} (pid {holder.pid}, " in waiter.err()
+    assert f"gpu:2, gpu:5, gpu:7 are held by {first.name} (pid {holder.pid}, " in waiter.err()
     assert f"gpu:0 is used by {first.name} (pid {holder.pid})" in waiter.err()
     assert [entry["user"] for entry in first.json("devices")["queue"]] == [second.name]
     holder.kill()
