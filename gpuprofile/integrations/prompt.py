@@ -54,7 +54,7 @@ class _Decision:
         self.holder = record.get("hold")
         self.ours = {name: value for name, value in recorded(record).items() if name.isidentifier()}
         self.wanted = [
-            name for answer in answers for plan in answer["plans"] for name in plan.get("extras", {})
+            name for answer in answers for plan in answer.get("plans", []) for name in plan.get("extras", {})
         ]
         # Whether it follows from the files alone, and so holds whenever they are the same again.
         self.is_plain = (
