@@ -79,10 +79,15 @@ class Situation:
     """The rules applied to an environment, as a Python started in it would apply them."""
 
     def __init__(
-        self, environ: Mapping[str, str], machine: Machine, prefix: str | None = None, holder: int = 0
+        self,
+        environ: Mapping[str, str],
+        machine: Machine,
+        prefix: str | None = None,
+        holder: int = 0,
+        script: str = "",
     ) -> None:
         self.machine = machine
-        self.sources = Sources(files_here(active_prefix(environ) if prefix is None else prefix))
+        self.sources = Sources(files_here(active_prefix(environ) if prefix is None else prefix, script))
         self.resolver = Resolver(self.sources, machine)
         self.outcome: Outcome = decide(environ, self.resolver.ask, holder=holder)
         self.choice = self.outcome["choice"]

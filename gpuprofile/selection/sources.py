@@ -34,8 +34,8 @@ def store_path(system: bool = False) -> str:
     return os.path.join(folders()[0 if system else 1], "config.toml")
 
 
-def files_here(prefix: str = "") -> list[File]:
-    return find_files(folders(), prefix)
+def files_here(prefix: str = "", script: str = "") -> list[File]:
+    return find_files(folders(), prefix, script)
 
 
 class Sources:
