@@ -57,6 +57,7 @@ class Host(NamedTuple):
     libcuda: tuple[Library, ...] = ()  # every copy, the one that is loaded first
     nvml: tuple[Library, ...] = ()
     wsl_has_cuda: bool = False  # the Windows driver has put its library into WSL
+    powershell: bool = False  # on Windows, commands are for PowerShell rather than cmd
 
     @property
     def has_windows_driver(self) -> bool:

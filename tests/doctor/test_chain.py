@@ -39,6 +39,7 @@ def chip(name, driver=None):
     ("host", "driver", "start", "code", "phrase"),
     [
         (Host(bus=()), MISSING, None, "no-gpu", "none is on the PCI bus"),
+        (Host(), MISSING, None, "no-gpu", "if this machine has one"),
         (Host(bus=(), container="docker"), MISSING, None, "no-gpu", "set default cpu"),
         (Host(bus=(), module_kernels=("6.1",)), NOT_LOADED, 100, "no-gpu", "not loaded"),
         (Host(bus=(), container="docker"), NOT_LOADED, 100, "driver-not-loaded", "on the host"),
@@ -281,3 +282,10 @@ def test_commands_use_the_environments_own_installer():
     python = Python("~/my env/bin/python", (3, 12), installer="uv")
     found = judged(facts_of(builds=(build("jax", "0.5.3"),), python=python)).only("cpu-build")
     assert found["fix"].endswith("uv pip install --python ~/'my env/bin/python' 'jax[cuda13]==0.11.*'")
+
+
+def test_powershell_gets_its_own_spelling():
+    host, python = Host("windows", powershell=True), Python(r"C:\Program Files\python.exe")
+    judged(facts_of(host=host, variables={MASK: "-1"})).only("mask-hides-all", f"Remove-Item Env:{MASK}")
+    report = judged(facts_of(host=host, python=python, builds=(build("torch", "2.8.0+cpu"),)))
+    report.only("cpu-build", r'torch; & "C:\Program Files\python.exe" -m pip install')

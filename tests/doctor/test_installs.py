@@ -38,6 +38,12 @@ def test_a_pip_folder_counts_only_if_tensorflows_runpath_names_it(clinic, examin
     assert examine().findings == []
 
 
+def test_torchvision_is_replaced_together_with_pytorch(clinic, examine):
+    install.torch(clinic.site, "2.8.0+cpu")
+    install.distribution(clinic.site, "torchvision", "0.23.0+cpu")
+    examine().only("cpu-build", "uninstall -y torch torchvision", "cu130 torchvision")
+
+
 def test_plain_tensorflow_lacks_nvidias_packages(clinic, examine):
     install.tensorflow(clinic.site, "2.19.0", "12.5", "9")
     examine().only("library-missing", "libcudart.so.12", "'tensorflow[and-cuda]==2.19.0'")

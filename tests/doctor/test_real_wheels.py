@@ -63,3 +63,9 @@ def test_require_stops_tensorflow_on_a_card_that_it_would_list(world):
     world.default("gpu:0", "require = true")
     done = world.python("import tensorflow", python=world.hooked(rig("tensorflow")), status=1)
     assert "[gpu-too-old]" in done.stderr
+
+
+@each_framework
+def test_require_lets_a_whole_install_through(world, name):
+    world.default("gpu:1", "require = true")
+    assert world.python(f"import {name}; print('in')", python=world.hooked(rig(name))).stdout == "in\n"

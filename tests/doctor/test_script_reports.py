@@ -56,3 +56,8 @@ def test_a_scripts_own_mask_replaces_the_stored_choice(clinic):
 
 def test_importing_pytorch_does_not_start_cuda(clinic):
     assert examine(clinic, "in_time.py", IN_TIME).findings == []
+
+
+def test_a_script_is_judged_under_the_project_file_beside_it(clinic):
+    clinic.world.project("gpu:1", "thesis")
+    examine(clinic, "thesis/fit.py", "model.to('cuda:1')").only("script-device-index", line=1)

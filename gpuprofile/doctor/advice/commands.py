@@ -21,16 +21,20 @@ def word(text: str, host: Host) -> str:
 
 
 def set_variable(name: str, value: str, host: Host) -> str:
+    if host.powershell:
+        return f'$env:{name} = "{value}"'
     return f'set "{name}={value}"' if host.system == "windows" else f"export {name}={word(value, host)}"
 
 
 def unset_variable(name: str, host: Host) -> str:
+    if host.powershell:
+        return f"Remove-Item Env:{name}"
     return f'set "{name}="' if host.system == "windows" else f"unset {name}"
 
 
 def search_first(folders: list[str], host: Host) -> str:
     if host.system == "windows":
-        return set_variable("PATH", ";".join([*folders, "%PATH%"]), host)
+        return set_variable("PATH", ";".join([*folders, "$env:PATH" if host.powershell else "%PATH%"]), host)
     joined = ":".join(word(folder, host) for folder in folders)
     return f"export LD_LIBRARY_PATH={joined}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 
@@ -39,6 +43,11 @@ def stop_searching(folder: str, host: Host) -> str:
     """Takes a folder off LD_LIBRARY_PATH."""
     without = f"tr : '\\n' | grep -vF {word(folder, host)} | paste -sd:"
     return f'export LD_LIBRARY_PATH=$(echo "$LD_LIBRARY_PATH" | {without})'
+
+
+def in_turn(host: Host, *commands: str) -> str:
+    """Windows PowerShell has no `&&`."""
+    return ("; " if host.powershell else " && ").join(commands)
 
 
 def folder_of(path: str) -> str:
@@ -58,6 +67,8 @@ def _pip(facts: Facts, action: str, arguments: tuple[str, ...]) -> str:
     python, *words = (word(text, facts.host) for text in (facts.python.executable, *arguments))
     if facts.python.installer == "uv":
         return " ".join(["uv pip", action, "--python", python, *words])
+    if facts.host.powershell and python.startswith('"'):
+        python = f"& {python}"
     return " ".join([python, "-m pip", action, *words])
 
 

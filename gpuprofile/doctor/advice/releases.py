@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice.commands import pip_install, pip_uninstall
+from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstall
 from gpuprofile.doctor.facts import TITLES, Build, Facts, Framework
 from gpuprofile.doctor.findings import USE_CPU, Remedy
 from gpuprofile.doctor.tables import Numbers, Release, dotted, numbers
@@ -67,7 +67,11 @@ def _serves(release: Release, capability: Numbers) -> bool:
 
 
 def _takes_python(offer: Offer, facts: Facts) -> bool:
-    return facts.python.version is None or tables.within(facts.python.version, offer.pythons)
+    """A Python that is newer than the table is taken to suit the newest release."""
+    python, known = facts.python.version, tables.table("releases")[offer.framework]["pythons"]
+    is_newest = offer.version == max(known, key=numbers)
+    span = offer.pythons.partition("-")[0] + "-99" if is_newest else offer.pythons
+    return python is None or tables.within(python, span)
 
 
 def driver_needed(
@@ -123,14 +127,16 @@ def install(facts: Facts, build: Build, offer: Offer, capability: Numbers) -> Re
     arguments = requirements(offer.framework, f"{offer.version}.*", release.cuda)
     if release.takes_newest_cudnn and tables.cudnn_drops(tables.first_narrow_cudnn(), capability):
         arguments.append(older_cudnn(release.cuda))
-    in_place = set(build.own_distributions) <= {"tensorflow", "jax", "jaxlib"} and "-gpu" not in arguments[0]
+    upgrades = offer.framework != "torch" and "-gpu" not in arguments[0]
+    in_place = upgrades and set(build.own_distributions) <= {"tensorflow", "jax", "jaxlib"}
     return Remedy(advice, pip_install(facts, *arguments) if in_place else replace(facts, build, arguments))
 
 
 def replace(facts: Facts, build: Build, arguments: list[str]) -> str:
     """pip takes `torch+cpu` for `torch`, and leaves a folder's other owners alone, so all go first."""
     old = [] if build.from_conda else sorted(build.own_distributions)
-    return " && ".join([*([pip_uninstall(facts, *old)] if old else []), pip_install(facts, *arguments)])
+    arguments = [*arguments, *(name for name in old if name in ("torchvision", "torchaudio"))]
+    return in_turn(facts.host, *([pip_uninstall(facts, *old)] if old else []), pip_install(facts, *arguments))
 
 
 def requirements(framework: Framework, version: str | None, cuda: str | None) -> list[str]:

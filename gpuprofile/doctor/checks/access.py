@@ -64,19 +64,18 @@ def no_card(scene: Scene) -> Iterator[Finding]:
         return
     wanted = VENDORS[VENDOR_OF.get(scene.build.backend, "nvidia") if scene.build else "nvidia"]
     others = bus_lines(list(host.bus or ())) or [f"{card.label} is {card.title}" for card in facts.cards]
+    message = f"this machine has no {wanted} card" if others else "this machine has no GPU"
+    advice = "no CUDA install can help; a CPU build of the framework will do, so use the CPU"
+    if host.bus is None and facts.driver.state != "works":
+        message = f"no {wanted} card can be seen"
+        advice = "if this machine has one, install its driver; if not, use the CPU"
+    evidence = lines(
+        *others,
+        "the PCI bus cannot be read" if host.bus is None else not others and "none is on the PCI bus",
+        "the NVIDIA driver lists none" if facts.driver.state == "works" else facts.driver.trouble,
+    )
     yield Finding(
-        "no-gpu",
-        f"this machine has no {wanted} card" if others else "this machine has no GPU",
-        lines(
-            *others,
-            not others and ("the PCI bus cannot be read" if host.bus is None else "none is on the PCI bus"),
-            "the NVIDIA driver lists none" if facts.driver.state == "works" else facts.driver.trouble,
-        ),
-        ASK_FOR_A_GPU
-        if facts.setting.in_job
-        else Remedy(
-            "no CUDA install can help; a CPU build of the framework will do, so use the CPU", USE_CPU
-        ),
+        "no-gpu", message, evidence, ASK_FOR_A_GPU if facts.setting.in_job else Remedy(advice, USE_CPU)
     )
 
 

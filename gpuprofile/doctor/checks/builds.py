@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice import releases
-from gpuprofile.doctor.advice.commands import pip_install, pip_uninstall
+from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstall
 from gpuprofile.doctor.facts import TITLES, VENDOR_OF, VENDORS, Build, Facts
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene, named
@@ -51,7 +51,7 @@ def install(scene: Scene, build: Build) -> Iterator[Finding]:
             f"{' and '.join(cudnns)} overwrite each other, so {build.title} may get the wrong cuDNN",
             remedy=Remedy(
                 "keep one CUDA version to an environment",
-                f"{pip_uninstall(facts, *cudnns)} && {pip_install(facts, pinned)}",
+                in_turn(facts.host, pip_uninstall(facts, *cudnns), pip_install(facts, pinned)),
             ),
             severity="warning",
         )

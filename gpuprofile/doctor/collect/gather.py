@@ -40,7 +40,8 @@ def gather(
     packages = Packages(interpreter.sites, Loader(SYSTEM, environ), str(interpreter.executable))
     builds = read_builds(packages)
     facts = gather_machine(questions, os.getpid())
-    situation = Situation(environ, questions.machine, str(interpreter.prefix))
+    started = script_path if script and script_path and not script.is_shell else ""
+    situation = Situation(environ, questions.machine, str(interpreter.prefix), script=started)
     if on_probe and "hangs" not in (facts.driver.state, facts.cuda.state):
         builds = tuple(_probed(build, interpreter, situation.environ, on_probe) for build in builds)
     return facts._replace(

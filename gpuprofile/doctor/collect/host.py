@@ -33,8 +33,16 @@ def read_host(environ: Mapping[str, str]) -> Host:
     loader = Loader(SYSTEM, environ)
     if sys.platform == "win32":
         from gpuprofile.doctor.collect.windows import read_bus
+        from gpuprofile.integrations.live_shell import calling_shell
 
-        return Host(SYSTEM, this_processor(), bus=read_bus(), libcuda=loader.every("nvcuda.dll"))
+        powershell = (calling_shell() or ("", 0))[0] == "pwsh"
+        return Host(
+            SYSTEM,
+            this_processor(),
+            bus=read_bus(),
+            libcuda=loader.every("nvcuda.dll"),
+            powershell=powershell,
+        )
     if SYSTEM == "macos":
         return Host(SYSTEM, this_processor())
     kernel = read(rooted("/proc/sys/kernel/osrelease")) or ""

@@ -27,10 +27,12 @@ def read_build(packages: Packages) -> Build | None:
     backend: Backend | None = next((kind for key, kind in _BACKENDS.items() if stated.get(key)), "cpu")
     if backend == "cpu" and ("cuda" not in stated or packages.anywhere("torch_(?:directml|xla|npu)")):
         backend = None
+    companions = packages.anywhere("torchvision|torchaudio")  # each is built for one PyTorch
     kernels = "lib/torch_cuda.dll" if on_windows else "lib/libtorch_cuda.so"
     vital = [bindings, kernels] if backend == "cuda" else [bindings]
     build = build._replace(
         version=text_of(stated["__version__"]),
+        distributions=build.distributions | {name: entry.version for name, entry in companions.items()},
         backend=backend,
         absent=build.absent or packages.lost(found, *(f"torch/{file}" for file in vital)),
     )
