@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gpuprofile
-from gpuprofile.doctor.facts import Facts
+from gpuprofile.doctor.facts import VENDORS, Facts
 from gpuprofile.doctor.inputs import read_text
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.sysfs import read
@@ -111,6 +111,8 @@ def _typed(value: Any, kind: Any, where: str) -> Any:
     if kind is int:
         largest = 1024 if where.endswith(".tiles") else 1 << 64
         return _checked(value, type(value) is int and abs(value) <= largest, where, "a whole number in range")
+    if where.endswith(".vendor"):
+        return _checked(value, value in list(VENDORS), where, "one of " + ", ".join(VENDORS))
     if kind in (str, bool):
         return _checked(value, type(value) is kind, where, "text" if kind is str else "true or false")
     return _record(_checked(value, isinstance(value, dict), where, "an object"), kind, where)

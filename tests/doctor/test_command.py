@@ -166,6 +166,7 @@ def document(tmp_path_factory):
     [
         ({"format": "other"}, "not written by doctor"),
         ({"version": 2}, "upgrade gpuprofile"),
+        ({"cards": [{"vendor": "matrox", "index": 0}]}, "vendor should be one of nvidia"),
         ({"driver": {}}, "driver.state is missing"),
         ({"cards": [{"vendor": "nvidia", "index": "0"}]}, r"cards\[0\].index should be a whole number"),
     ],
