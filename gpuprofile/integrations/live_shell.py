@@ -20,7 +20,7 @@ def calling_shell() -> tuple[str, int] | None:
     """The name and pid of the nearest shell above this process."""
     import psutil
 
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(psutil.Error, OSError):
         for parent in psutil.Process().parents():
             if name := shell_named(parent.name()):
                 return name, parent.pid

@@ -3,6 +3,7 @@
 They write to the user's registry, so run them only in a scratch Wine prefix or a scratch account.
 """
 
+import ctypes
 import json
 import os
 import subprocess
@@ -97,6 +98,7 @@ def test_a_lock_is_exclusive_and_a_kill_frees_it():
 
 
 def test_setup_hooks_a_venv_and_the_registry_and_takes_both_back():
+    ctypes.windll.user32.GetDesktopWindow()  # or Wine would start its desktop on a child's pipes, and keep them
     run(sys.executable, "-m", "venv", "--without-pip", ".venv")
     other, before = ".venv\\Scripts\\python.exe", in_registry()
     run(PROGRAM, "set", "default", "gpu:1")

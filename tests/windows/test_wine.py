@@ -25,7 +25,7 @@ def test_the_windows_tests_pass(world):
         inside = [wine, "venv/Scripts/python.exe", "-m"]
         world.run(*inside, "pip", "install", "--no-deps", "--no-index", world.installation.wheel)
         summary = world.run(
-            *inside, "pytest", "-q", "--tb=short", "on_windows.py", timeout=900
+            *inside, "pytest", "-q", "--tb=short", "on_windows.py", timeout=500
         ).stdout.splitlines()[-1]
     finally:
         world.run(server, "-k", status=None)
