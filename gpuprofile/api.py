@@ -27,7 +27,8 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
     """Choose the device for this process and its children, over anything stored or exported.
 
     `selector` is any selector or profile name. `auto` waits for a free card, for up to `timeout`
-    seconds, and holds it until the process ends or `use` is called again.
+    seconds, and holds it until the process ends or `use` is called again. A process that has given
+    up a claim for a wait that fails is left on the CPU.
 
     Raises TooLateError once CUDA has started, and another GpuProfileError if the request cannot be met.
     """
@@ -46,15 +47,25 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
         if hook.release:
             hook.release()
             hook.release = None
-        program = " ".join(["python", *sys.argv])
-        outcome, claim = request.grant(program, timeout, "To go on without a card: gpuprofile.use('cpu')")
-        outcome["changes"].setdefault(startup.STATE, environ.get(startup.STATE))
-        startup.apply(hook, outcome)
-        if claim and claim.keys:
-            claim.keep_across_exec()
-            hook.release = claim.close
+            try:
+                _grant(hook, request, timeout)
+            except BaseException:  # the cards that its mask still names may be another job's by now
+                _grant(hook, Request("cpu", environ, machine), None)
+                raise
+        else:
+            _grant(hook, request, timeout)
         catch_up(hook)
         return selection_of(hook.choice, os.environ, machine)
+
+
+def _grant(hook: "Hook", request: Request, timeout: float | None) -> None:
+    program = " ".join(["python", *sys.argv])
+    outcome, claim = request.grant(program, timeout, "To go on without a card: gpuprofile.use('cpu')")
+    outcome["changes"].setdefault(startup.STATE, request.environ.get(startup.STATE))
+    startup.apply(hook, outcome)
+    if claim and claim.keys:
+        claim.keep_across_exec()
+        hook.release = claim.close
 
 
 def current() -> Selection:

@@ -4,7 +4,7 @@
 
 # Notes all that the answer depends on: variables, and files by their contents, not their times.
 _gpuprofile_look() {
-    local name file folder chunk chunks IFS=
+    local file folder
     if [[ ${PWD-} != "${_gpuprofile_folder-.}" ]]; then
         # By .. and not by $PWD: a project is above where a symlink leads.
         _gpuprofile_folder=${PWD-} folder=. _gpuprofile_projects=(./.gpuprofile.toml)
@@ -13,24 +13,39 @@ _gpuprofile_look() {
             _gpuprofile_projects+=("$folder/.gpuprofile.toml")
         done
     fi
-    _gpuprofile_values='' _gpuprofile_texts=:
-    for name in "${_gpuprofile_names[@]}"; do
-        _gpuprofile_values+="${!name+=}${!name-};"
+    _gpuprofile_look_at_variables
+    _gpuprofile_texts=:
+    for file in "${_gpuprofile_files[@]}"; do
+        [[ -e $file ]] && _gpuprofile_read "$file" "$file"
     done
-    for file in "${_gpuprofile_files[@]}" . "${_gpuprofile_projects[@]}"; do
-        [[ -e $file ]] || continue
-        [[ $file != . ]] || { _gpuprofile_stores=$_gpuprofile_texts && continue; }
-        _gpuprofile_texts+="<${file##*./}>"
-        [[ -f $file && -r $file ]] || continue
-        chunks=0
-        # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
-        while builtin read -r -d '' -n 65536 chunk; do
-            _gpuprofile_texts+=$chunk
-            chunks=$((chunks + 1 + ${#chunk} / 32))
-            [[ $chunks -lt 32768 ]] || break
-        done <"$file"
+    _gpuprofile_stores=$_gpuprofile_texts
+    for file in "${_gpuprofile_projects[@]}"; do
+        [[ -e $file ]] && _gpuprofile_read "$file" && [[ -O $file ]] && break # another user's may not count
+    done
+    return 0
+}
+
+# Takes the path and a label. A project file has none: it counts the same from any depth.
+_gpuprofile_read() {
+    local chunk chunks=0
+    _gpuprofile_texts+="<${2-}>"
+    [[ -f $1 && -r $1 ]] || return 0
+    # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
+    while IFS= builtin read -r -d '' -n 65536 chunk; do
         _gpuprofile_texts+=$chunk
-    done 2>/dev/null
+        chunks=$((chunks + 1 + ${#chunk} / 32))
+        [[ $chunks -lt 32768 ]] || break
+    done <"$1"
+    _gpuprofile_texts+=$chunk
+}
+
+# One assignment is quicker than a loop over the names, and each prompt pays for it.
+_gpuprofile_watch_variables() {
+    local name all=
+    for name in "${_gpuprofile_names[@]}"; do
+        all+="\${$name+=}\${$name-};"
+    done
+    builtin eval "_gpuprofile_look_at_variables() { _gpuprofile_values=\"$all\"; }"
 }
 
 # Takes back what we set, without asking.
@@ -75,6 +90,7 @@ _gpuprofile_update() {
     fi
     _gpuprofile_back=("${_gpuprofile_left[@]}")
     builtin eval "${_gpuprofile_code:-_gpuprofile_forget}"
+    _gpuprofile_watch_variables
     _gpuprofile_look
     _gpuprofile_outside[0]=${_gpuprofile_outside[0]:-$_gpuprofile_stores}
     _gpuprofile_seen_values=$_gpuprofile_values _gpuprofile_seen_texts=$_gpuprofile_texts

@@ -63,6 +63,12 @@ def test_a_second_use_gives_up_the_first_claim(world):
     assert world.python(code).stdout == "[1, 2, 1]\n"
 
 
+def test_a_process_that_gave_up_its_claim_for_a_wait_that_failed_keeps_no_card(world):
+    assert world.indices(world.job("gpu:0")) == "0"
+    code = "import contextlib, gpuprofile as g\ng.use('auto')\nwith contextlib.suppress(g.UnavailableError): "
+    assert world.sees(code + "g.use('auto:2', timeout=0)") == []
+
+
 def test_a_failed_use_changes_nothing(world):
     world.default("gpu:1")
     code = "import gpuprofile as g\ntry: g.use('gpu:7')\nexcept g.NoSuchCardError: pass\nelse: exit(1)"

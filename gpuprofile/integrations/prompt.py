@@ -52,7 +52,9 @@ class _Decision:
         }
         record = read_record(self.environ.get(startup.STATE))
         self.holder = record.get("hold")
-        self.ours = {name: value for name, value in recorded(record).items() if name.isidentifier()}
+        self.ours = {
+            name: value for name, value in recorded(record).items() if name.isascii() and name.isidentifier()
+        }
         self.wanted = [
             name for answer in answers for plan in answer.get("plans", []) for name in plan.get("extras", {})
         ]

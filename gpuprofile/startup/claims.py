@@ -125,7 +125,7 @@ def signature(program: str) -> Record:
 
 
 def describe(fields: Record) -> str:
-    """`ada (pid 4107, python train.py, 12m)`."""
+    """`USER (pid 4107, python train.py, 12m)`."""
     details = [f"pid {number(fields, 'pid')}"] if number(fields, "pid") else []
     details += [fields["program"][:40]] if fields.get("program") else []
     details += [duration(time.time() - number(fields, "since"))] if number(fields, "since") else []

@@ -17,7 +17,8 @@ from gpuprofile.doctor.facts import (
     Setting,
 )
 from gpuprofile.hardware.cards import Driver, Process
-from support.doctor_machines import GIB, build, card, facts_of, judged
+from support.doctor_machines import build, card, facts_of, judged
+from support.sysfs import GIB
 from support.world import MASK, ORDER
 
 BUS = (BusCard("nvidia", "0000:01:00.0", "nvidia"),)

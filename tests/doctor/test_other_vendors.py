@@ -5,7 +5,8 @@ import pytest
 from gpuprofile.doctor.facts import BusCard, DeviceFile, Facts, Host, Setting
 from gpuprofile.hardware.cards import Card, Driver
 from support import doctor_installs as install
-from support.doctor_machines import GIB, build, judged
+from support.doctor_machines import build, judged
+from support.sysfs import GIB, add_amd, add_intel
 
 HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 RADEONS = (Card("amd", 0, "Radeon"), Card("amd", 1, "Radeon"))
@@ -19,7 +20,7 @@ def machine(*cards, host=None, variables=None, builds=()):
 
 def test_an_amd_card_wants_a_rocm_build_and_no_nvidia_driver(clinic):
     clinic.world.no_driver()
-    clinic.amd_card()
+    add_amd(clinic.world, 1, 0x0A)
     install.torch(clinic.site, "2.8.0", "12.8")
     clinic.doctor().only("cpu-build", "built for NVIDIA cards only", "amd:0", "ROCm build")
     install.torch(clinic.site, "2.8.0", hip="6.4")
@@ -29,15 +30,15 @@ def test_an_amd_card_wants_a_rocm_build_and_no_nvidia_driver(clinic):
 
 def test_a_discrete_intel_card_is_preferred_to_the_integrated_one(clinic):
     clinic.world.no_driver()
-    clinic.intel_card("0000:00:02.0")
+    add_intel(clinic.world)
     install.torch(clinic.site, "2.8.0+cpu")
     clinic.doctor().only("no-gpu", "Intel")
-    clinic.intel_card()
+    add_intel(clinic.world, "0000:20:00.0", "Arc B580", tiles=1)
     clinic.doctor().only("cpu-build", "intel:0", "/whl/xpu")
 
 
 def test_on_a_mixed_machine_the_build_and_the_choice_say_whose_driver_matters(clinic):
-    clinic.amd_card()
+    add_amd(clinic.world, 1, 0x0A)
     install.torch(clinic.site, "2.8.0", hip="6.4")
     clinic.world.default("gpu:0")
     clinic.doctor().only("cpu-build", "built for AMD cards only", "gpuprofile set default amd:0")

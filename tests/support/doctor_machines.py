@@ -8,8 +8,8 @@ from gpuprofile.doctor.facts import Build, Cuda, CudaDevice, Facts, Host, Python
 from gpuprofile.hardware.cards import Card, Driver
 from support.doctor_installs import put
 from support.install import call
+from support.sysfs import GIB
 
-GIB = 1 << 30
 _VENDOR_IDS = {"nvidia": "0x10de", "amd": "0x1002", "intel": "0x8086"}
 
 
@@ -80,26 +80,6 @@ class Clinic:
         if driver:
             (folder / "driver").symlink_to(f"../../drivers/{driver}")
         return folder
-
-    def render_node(self, folder, minor):
-        link = self.world.sysroot / f"sys/class/drm/renderD{minor}/device"
-        link.parent.mkdir(parents=True)
-        link.symlink_to(folder)
-        self.file(f"/dev/dri/renderD{minor}")
-
-    def amd_card(self, number=0):
-        folder = self.on_bus("amd", f"0000:{number + 10:02x}:00.0", "amdgpu")
-        self.render_node(folder, 128 + number)
-        put(folder / "mem_info_vram_total", str(24 * GIB))
-        put(folder / "mem_info_vram_used", "0")
-        properties = f"simd_count 192\ngfx_target_version 110000\nlocation_id {number + 10 << 8}\n"
-        node = f"/sys/class/kfd/kfd/topology/nodes/{number + 1}"
-        self.file(f"{node}/properties", f"{properties}drm_render_minor {128 + number}\n")
-        self.file("/dev/kfd")
-        return folder
-
-    def intel_card(self, pci="0000:20:00.0"):
-        self.render_node(self.on_bus("intel", pci, "i915"), 140 + int(pci[5:7], 16))
 
     def module(self, version):
         self.file(
