@@ -45,7 +45,7 @@ def warm_start(world):
         "  with 1,000 profiles": (hooked, environs[1000]),
     }
     times = in_turns(
-        {name: timed([python, "-c", "pass"], env, deep) for name, (python, env) in contenders.items()}, 600
+        {name: timed([python, "-c", "pass"], env, deep) for name, (python, env) in contenders.items()}, 1000
     )
     for name in list(contenders)[1:]:
         limits = () if "empty" in name or "1,000" in name else (1.07, 1.03)

@@ -23,7 +23,7 @@ from gpuprofile.profiles.updates import keys_after, read_updates
 from gpuprofile.selection.checking import check_keys
 from gpuprofile.selection.situation import RANKS, Situation, checked_spelling
 from gpuprofile.selection.sources import Sources, files_here, store_path
-from gpuprofile.startup import MASKS, PIN_FILE, PROJECT_FILE, host_name, read_file
+from gpuprofile.startup import HOST, MASKS, PIN_FILE, PROJECT_FILE, read_file
 from gpuprofile.textfile import tilde
 
 Pool = Annotated[
@@ -68,7 +68,7 @@ def set_profile(
     keys = keys_after(old, updates)
     sources.expand_keys(keys, name)
     with Machine() as machine:
-        elsewhere = host is not None and not host_matches(host.strip().lower(), host_name())
+        elsewhere = host is not None and not host_matches(host.strip().lower(), HOST)
         cards = [] if force or elsewhere else _checked(keys, sources, machine)
         save_profile(store_path(system), name, updates, host)
         what = keys.get("device") or keys.get("profile") or "no device"

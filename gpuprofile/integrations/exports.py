@@ -8,8 +8,9 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.dialects import DIALECTS, shell_named
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.selection.situation import Situation, checked_spelling
-from gpuprofile.startup import STATE, say
+from gpuprofile.startup import STATE
 from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.text import say
 
 
 def export_script(spelling: str, shell: str | None) -> str:

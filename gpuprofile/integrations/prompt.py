@@ -12,6 +12,7 @@ from gpuprofile.startup.answers import asker
 from gpuprofile.startup.cache import cache_folder, host_file
 from gpuprofile.startup.record import read_record, recorded
 from gpuprofile.startup.rules import decide
+from gpuprofile.startup.text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class _Decision:
 
     def say_notes(self) -> None:
         for note in self.notes:
-            startup.say(note)
+            say(note)
 
 
 def for_conda(dialect: Posix, event: str) -> str:
@@ -88,6 +89,15 @@ def _collect_mail(path: str, event: str) -> "Changes":
     return {} if event == "start" else {"GPUPROFILE": os.fsdecode(letter) or None}
 
 
+def _project_files() -> list[str]:
+    try:
+        parts = os.getcwd().rstrip(os.sep).split(os.sep)
+    except OSError:
+        return []
+    top = 3 if parts[:2] == ["", ""] else 0  # a Windows share
+    return [os.sep.join([*parts[:depth], startup.PROJECT_FILE]) for depth in range(len(parts), top, -1)]
+
+
 def _watching(dialect: Posix, decision: _Decision, own_files: list[str]) -> str:
     """The lists that tell the hook what to watch, and what to take back if gpuprofile is uninstalled."""
     environ, ours = decision.environ, decision.ours
@@ -96,7 +106,7 @@ def _watching(dialect: Posix, decision: _Decision, own_files: list[str]) -> str:
     if decision.holder:
         files.append(f"/proc/{decision.holder}/comm")  # goes when the holder does
     if dialect is DIALECTS["pwsh"]:  # it cannot walk up from where a symlink leads
-        files += startup.project_files("")
+        files += _project_files()
     undo = [] if decision.holder else [f"{name}={value}" for name, value in ours.items()]
     names = dict.fromkeys([*WATCHED, *PLACES, *ours, *decision.wanted])
     lists = {"_gpuprofile_names": list(names), "_gpuprofile_files": files, "_gpuprofile_undo": undo}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.containers import beyond_reach, read_container_run
 from gpuprofile.selection.requests import Request, changed
-from gpuprofile.startup import say
+from gpuprofile.startup.text import say
 
 if TYPE_CHECKING:
     from gpuprofile.startup.shapes import Outcome

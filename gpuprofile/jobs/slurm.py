@@ -16,9 +16,10 @@ from gpuprofile.selection.matching import name_matches
 from gpuprofile.selection.requests import changed
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
-from gpuprofile.startup import CUDA, STATE, say
+from gpuprofile.startup import CUDA, STATE
 from gpuprofile.startup.record import read_record, write_record
 from gpuprofile.startup.rules import decide
+from gpuprofile.startup.text import say
 
 
 class SlurmRefusedError(UnavailableError):

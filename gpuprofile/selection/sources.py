@@ -8,7 +8,7 @@ from gpuprofile.errors import FileError, GpuProfileError, SelectorError
 from gpuprofile.profiles.selectors import Selector, parse_device, suggest
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.profiles.store import Entry, Profile, Store, read_choice_file
-from gpuprofile.startup import UNTRUSTED, find_files, folders, host_name
+from gpuprofile.startup import HOST, UNTRUSTED, find_files, folders
 from gpuprofile.textfile import tilde
 
 File = tuple[str, str, bytes | str]
@@ -50,9 +50,7 @@ class Sources:
         """The `user` or `system` store. Raises FileError if it is broken."""
         if role not in self._stores:
             try:
-                self._stores[role] = (
-                    Store(role, *self.files[role], host_name()) if role in self.files else None
-                )
+                self._stores[role] = Store(role, *self.files[role], HOST) if role in self.files else None
             except FileError as error:
                 self._stores[role] = error
         store = self._stores[role]

@@ -28,9 +28,9 @@ MAX_FILE = 1 << 20
 UNTRUSTED = "belongs to another user"
 RAW_ENVIRON = vars(os.environ)["_data"]
 if sys.platform == "win32":
-    USER, READING = 0, os.O_BINARY
+    USER, HOST, READING = 0, os.environ.get("COMPUTERNAME", ""), os.O_BINARY
 else:  # without O_NONBLOCK, opening a FIFO waits for a writer
-    USER, READING = os.geteuid(), os.O_NONBLOCK | os.O_NOCTTY
+    USER, HOST, READING = os.geteuid(), os.uname()[1], os.O_NONBLOCK | os.O_NOCTTY
 
 # Modules, between blanks: one string loads faster than a set of thirty.
 FRAMEWORKS = (
@@ -53,20 +53,21 @@ def getenv(name: str) -> str:
 def folders() -> "list[str]":
     """The folders of the system store, the user store and the cache, where platformdirs puts them."""
     if sys.platform == "win32":
-        local = getenv("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
-        shared = getenv("PROGRAMDATA") or r"C:\ProgramData"
-        return [shared + r"\gpuprofile", local + r"\gpuprofile", local + r"\gpuprofile\Cache"]
+        from . import elsewhere
+
+        return elsewhere.windows_folders()
     home = getenv("HOME") or os.path.expanduser("~")
-    usual = ("/etc/xdg", home + "/.config", home + "/.cache")
+    found = ["/etc/xdg", home + "/.config", home + "/.cache"]
     if sys.platform == "darwin":
-        support = "/Library/Application Support"
-        usual = (support, home + support, home + "/Library/Caches")
-    found = []
-    for name, default in zip(("XDG_CONFIG_DIRS", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), usual):
+        from . import elsewhere
+
+        found = elsewhere.macos_folders(home)
+    for place, name in enumerate(("XDG_CONFIG_DIRS", "XDG_CONFIG_HOME", "XDG_CACHE_HOME")):
         given = getenv(name)
-        if given and name == "XDG_CONFIG_DIRS":  # the first that is absolute
-            given = "/" + f":{given}".partition(":/")[2].partition(":")[0] if ":/" in f":{given}" else ""
-        found.append((given.rstrip("/") if given[:1] == "/" else default) + "/gpuprofile")
+        if given and not place:  # a list, of which the first that is absolute counts
+            _, start, given = f":{given}".partition(":/")
+            given = start[1:] + given.partition(":")[0]
+        found[place] = (given.rstrip("/") if given[:1] == "/" else found[place]) + "/gpuprofile"
     return found
 
 
@@ -93,29 +94,24 @@ def read_file(path: str, private: bool, limit: int = MAX_FILE) -> "bytes | str |
         return f"cannot be read: {error.strerror}"
 
 
-def project_files(script: str) -> "list[str]":
-    """Where a project file could be, from the script's folder, or else the working folder, up."""
-    try:
-        folder = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
-    except OSError:  # the working folder has been deleted
-        return []
-    parts = folder.rstrip(os.sep).split(os.sep)
-    top = 3 if folder[:2] == "\\\\" else 0  # above a Windows share there is only the network
-    return [os.sep.join([*parts[:depth], PROJECT_FILE]) for depth in range(len(parts), top, -1)]
-
-
 def find_files(places: "list[str]", prefix: str = "", script: str = "") -> "list[File]":
     """The project file, the pin and the stores that exist here, highest first."""
     files: list[File] = []
     sep = os.sep
-    content = None
-    for origin in ("", script) if script[:1] not in ("", "-") else ("",):
-        for path in project_files(origin) if content is None or content is UNTRUSTED else ():
+    for root in ("", script) if script[:1] not in ("", "-") else ("",):
+        try:
+            folder = os.path.dirname(os.path.realpath(root)) if root else os.getcwd()
+        except OSError:  # the working folder has been deleted
+            continue
+        folder, more = folder.rstrip(sep), sep
+        while more and (not files or files[-1][2] is UNTRUSTED):
+            path = folder + sep + PROJECT_FILE
             content = read_file(path, False)
             if content is not None:
                 files.append(("project", path, content))
-                if content is not UNTRUSTED:
-                    break
+            folder, more, _ = folder.rpartition(sep)
+            if folder[:2] == "\\\\" and sep not in folder[2:]:
+                break  # above a Windows share there is only the network
     for root in (prefix, getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX")):
         path = f"{root}{sep}{PIN_FILE}"
         content = read_file(path, False) if root else None
@@ -130,15 +126,11 @@ def find_files(places: "list[str]", prefix: str = "", script: str = "") -> "list
     return files
 
 
-def host_name() -> str:
-    return os.uname()[1] if sys.platform != "win32" else getenv("COMPUTERNAME")
-
-
 def boot_id() -> bytes:
     if sys.platform != "linux":
-        import time
+        from . import elsewhere
 
-        return b"%d" % ((time.time() - time.monotonic()) // 600)
+        return elsewhere.boot_id()
     try:
         descriptor = os.open("/proc/sys/kernel/random/boot_id", 0)
     except OSError:
@@ -188,17 +180,14 @@ def new_hook(owner: "Owner", prefix: str = "", script: str = "") -> "Hook":
     return hook
 
 
-def look(hook: "Hook") -> "list[File]":
-    hook.files = find_files(hook.places, hook.prefix, hook.script)
-    return hook.files
-
-
 def entry_for(hook: "Hook", question: "Any") -> "tuple[str, bytes]":
     """The name and the key of the cache entry that answers this for the files last looked at."""
     installed = os.stat(hook.owner[1])  # an upgrade rewrites this file
-    about = marshal.dumps((FORMAT, USER, host_name(), hook.owner, question, [f[1] for f in hook.files]), 2)
-    contents = marshal.dumps((installed.st_mtime_ns, installed.st_ino, hook.files), 2)
-    return checksum(about).hex(), about + contents
+    paths = sum(hook.files, ())[1::3]
+    about = marshal.dumps((FORMAT, USER, HOST, hook.owner, question, paths), 2)
+    return checksum(about).hex(), marshal.dumps(
+        (about, installed.st_mtime_ns, installed.st_ino, hook.files), 2
+    )
 
 
 def apply(hook: "Hook", outcome: "Outcome") -> None:
@@ -209,15 +198,9 @@ def apply(hook: "Hook", outcome: "Outcome") -> None:
         else:
             os.environ[name] = value
     for note in outcome["notes"]:
+        from .text import say
+
         say(note)
-
-
-def say(message: str) -> None:
-    try:
-        sys.stderr.write(f"gpuprofile: {message}\n")
-        sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):  # stderr is closed, or None under pythonw
-        pass
 
 
 def start(python: str = "", launcher: str = __file__) -> None:
@@ -239,7 +222,8 @@ def start(python: str = "", launcher: str = __file__) -> None:
         # A new list, and only a mark in `sys`: what outlives their clearing costs 1% at shutdown.
         sys.meta_path = [hook, *sys.meta_path]
         inherited = [getenv("GPUPROFILE"), getenv(STATE), getenv(CUDA)]
-        if look(hook) or inherited[0] or inherited[1]:
+        hook.files = find_files(hook.places, sys.prefix, script)
+        if hook.files or inherited[0] or inherited[1]:
             name, key = entry_for(hook, inherited)
             entry = read_entry(hook.places[2] + os.sep + name, key)
             if entry and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]:
@@ -249,6 +233,8 @@ def start(python: str = "", launcher: str = __file__) -> None:
 
                 apply(hook, work_out(hook, name, key))
     except Exception as error:
+        from .text import say
+
         say(f"no device was chosen: {error!a} (try: gpuprofile doctor)")
     finally:
         while len(sys.modules) > known:  # a dict keeps the order of arrival

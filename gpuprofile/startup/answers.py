@@ -2,7 +2,7 @@
 
 import os
 
-from . import RAW_ENVIRON, STATE, entry_for, look, read_entry
+from . import RAW_ENVIRON, STATE, entry_for, find_files, read_entry
 from .rules import decide
 
 TYPE_CHECKING = False
@@ -16,7 +16,8 @@ def asker(hook: "Hook", cached_only: bool = False) -> "Ask":
     """Answers from the cache if it can, and otherwise from the resolver, or with nothing that lasts."""
 
     def ask(question: "Question") -> "Answer":
-        if not look(hook) and not question[1]:
+        hook.files = find_files(hook.places, hook.prefix, hook.script)
+        if not hook.files and not question[1]:
             return {"plans": []}
         name, key = entry_for(hook, question)
         answer: Answer | None = read_entry(hook.places[2] + os.sep + name, key)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 
-from . import CUDA, FRAMEWORKS, MASKS, STATE, apply, say
+from . import CUDA, FRAMEWORKS, MASKS, STATE, apply
 from .answers import asker
 from .record import hold_fields, read_record, recorded, write_record
 from .rules import decide
 from .schedulers import find_job
+from .text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

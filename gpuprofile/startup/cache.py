@@ -4,7 +4,7 @@ import marshal
 import os
 import sys
 
-from . import USER, checksum, folders, host_name
+from . import HOST, USER, checksum, folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def cache_folder() -> "str | None":
 
 def host_file(folder: str, kind: str) -> str:
     """A file of this host's, in a cache folder that hosts may share."""
-    return os.path.join(folder, f"{kind}-{checksum(os.fsencode(host_name())).hex()}")
+    return os.path.join(folder, f"{kind}-{checksum(os.fsencode(HOST)).hex()}")
 
 
 def write_private(path: str, data: bytes) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import say
+from .text import say
 from .watcher import after_import
 
 TYPE_CHECKING = False

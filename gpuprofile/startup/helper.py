@@ -11,8 +11,9 @@ import os
 import sys
 import time
 
-from . import FORMAT, say
+from . import FORMAT
 from .system import Process
+from .text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

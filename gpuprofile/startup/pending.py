@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from . import MASKS, ORDER, STATE, apply, say
+from . import MASKS, ORDER, STATE, apply
 from .answers import asker
 from .claims import ClaimsError
 from .helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
 from .picker import Picker, claim_if_free, picked_plan, wait_for_cards
 from .record import read_record, recorded, write_record
 from .rules import decide
+from .text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

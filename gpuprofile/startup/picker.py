@@ -9,10 +9,10 @@ from __future__ import annotations
 import os
 import time
 
-from . import USER, say
+from . import USER
 from .claims import Claim, ClaimsError, describe, held_claims, number, prepare
 from .system import user_name
-from .text import duration, printable
+from .text import duration, printable, say
 from .tickets import Ticket, Watch, scopes_of, ticket_names, waiters
 
 TYPE_CHECKING = False

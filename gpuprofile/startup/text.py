@@ -1,4 +1,14 @@
-"""Makes other people's text safe to print."""
+"""Messages, and other people's text made safe to print in them."""
+
+import sys
+
+
+def say(message: str) -> None:
+    try:
+        sys.stderr.write(f"gpuprofile: {message}\n")
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):  # stderr is closed, or None under pythonw
+        pass
 
 
 def printable(text: str) -> str:
