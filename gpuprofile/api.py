@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gpuprofile import startup
-from gpuprofile.errors import TooLateError
+from gpuprofile.errors import SelectorError, TooLateError
 from gpuprofile.hardware import cuda
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
@@ -37,12 +37,14 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
             f"{reason} in this process, so its cards are fixed",
             hint="call gpuprofile.use() before torch.cuda.is_available() or any other GPU call, or restart the kernel",
         )
-    hook = _hook()
+    if not isinstance(selector, (str, int)):
+        raise SelectorError(f"{selector!r} is not a selector", hint="text such as 'gpu:0,1' or 'cpu'")
+    hook, spelling = _hook(), str(selector)
     with Machine() as machine:
         environ = dict(os.environ)
         if hook.release:  # a claim of our own is to be given up, not shared out
             environ[startup.STATE] = _without_claims(environ)
-        request = Request(str(selector), environ, machine)
+        request = Request(spelling, environ, machine)
         request.check()
         if hook.release:
             hook.release()

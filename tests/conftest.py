@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """One folder for the whole run, shared with xdist's workers, and open to the other users that tests make."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if (
+            signal.getsignal(number) == signal.SIG_IGN
+        ):  # as behind & or nohup, and children would inherit that
+            signal.signal(number, lambda *_: None)
     if "GPUPROFILE_TEST_RUN" not in os.environ:
         folder = os.environ["GPUPROFILE_TEST_RUN"] = os.path.realpath(tempfile.mkdtemp(prefix="gp"))
         os.chmod(folder, 0o755)

@@ -221,3 +221,26 @@ def test_a_closed_pipe_is_a_quiet_exit(world, arguments):
     )
     os.close(writer)
     assert done.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("devices >/dev/full", 1), ("env cpu >/dev/full", 1), ("status >&-", 0)]
+)
+def test_output_that_cannot_be_written_gives_no_traceback(world, line, status):
+    noise = world.run("sh", "-c", f"gpuprofile {line}", status=status).stderr
+    assert noise.splitlines()[:1] == ["error: No space left on device"] * status
+
+
+def test_a_project_cannot_be_given_keys_and_no_device(world):
+    world.default("cpu")
+    assert "needs a device too" in world.gp("use", "--memory", "30%", status=2).stderr
+    assert world.sees() == []
+
+
+def test_a_change_says_when_it_will_not_have_the_effect_that_was_meant(world):
+    world.gp("set", "default", "gpu:1", "--host", "*")
+    assert "(try: the same with --host '*')" in world.gp("set", "default", "cpu").stderr
+    assert "every folder of your home" in world.gp("use", "default", cwd=world.home).stderr
+    assert "~/.gpuprofile.toml applies here" in world.gp("use", "--clear").stderr
+    assert "LANG keeps the value" in world.gp("set", "default", "--host", "*", "--env", "LANG=C").stderr
+    assert "unset GPUPROFILE_DISABLE" in world.gp("status", env={"GPUPROFILE_DISABLE": "1"}).stdout

@@ -263,3 +263,18 @@ def test_require_passes_on_a_healthy_machine_and_yields_to_a_cpu_only_worker(wor
     world.machine("broken-mismatch")
     assert "a GPU is required" in world.python("import torch", status=1).stderr
     world.gp("run", "default", "--", "true", status=125)
+
+
+def test_require_says_why_it_stops_a_thread(world):
+    world.machine("broken-mismatch")
+    world.framework("torch")
+    world.default("gpu:0", "require = true")
+    done = world.python("import threading; threading.Thread(target=__import__, args=['torch']).start()")
+    assert done.stderr.count("a GPU is required") == 1
+
+
+def test_a_script_that_overrides_a_request_after_its_import_is_told_at_its_exit(world):
+    world.framework("torch")
+    run = ["run", "cpu", "--", "python", "-c"]
+    assert world.gp(*run, "import torch").stderr == ""
+    assert "overrides the request" in world.gp(*run, f"import os, torch; os.environ['{MASK}'] = '0'").stderr

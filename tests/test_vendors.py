@@ -103,3 +103,14 @@ def test_on_apple_silicon_status_says_what_cannot_be_enforced(world):
         from gpuprofile.cli.main import main; main()
     """
     assert "not enforced for PyTorch's mps" in world.python(code).stdout
+
+
+@pytest.mark.parametrize("name", [HIP, ROCR, ZE])
+def test_the_mask_of_a_vendor_with_no_card_here_decides_nothing(world, name):
+    world.framework("torch")
+    world.default("gpu:0")
+    assert world.sees(env={name: "0"}) == world.sees(env={name: "0"}) == [RTX_3060]
+    assert world.environ(env={name: "0"})[name] == "0"
+    world.default("auto")
+    assert len(world.sees("import torch", env={name: "0"})) == 1
+    assert world.gp("run", "auto", "--", "printenv", name, env={name: "0"}).stdout == "0\n"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from typing import Annotated
 
 import typer
@@ -76,7 +77,10 @@ def set_profile(
             f"Saved {name} = {what} in {tilde(store_path(system))}" + (f", for hosts {host}" if host else "")
         )
         if name != "default":
-            tell(f"Choose it with: gpuprofile use {name}, or gpuprofile run {name} -- COMMAND")
+            word = shlex.quote(name)
+            tell(f"Choose it with: gpuprofile use {word}, or gpuprofile run {word} -- COMMAND")
+        if not elsewhere:
+            _warn_of_host_section(role, name, host)
         _refresh_login(machine)
         _report(machine, role if name == "default" and not elsewhere else None, cards)
 
@@ -136,11 +140,19 @@ def use(
             return
         content = read_file(path, False)
         keys = keys_after(None if content is None else read_choice_file(path, content), updates)
+        if keys and not {"device", "profile"} & set(keys):  # it would shadow the default, and show every card
+            raise UsageError(
+                "use needs a device too", hint="gpuprofile use default, or gpu:0, with these options"
+            )
         sources = Sources(files_here())
         sources.expand_keys(keys)
         cards = [] if force else _checked(keys, sources, machine)
         save_choice(path, updates)
         tell(f"Saved {keys.get('device') or keys.get('profile') or 'no device'} in {tilde(path)}")
+        if os.path.realpath(os.path.dirname(path)) == os.path.realpath(os.path.expanduser("~")):
+            warn(
+                "that shadows the default in every folder of your home (try: gpuprofile use --clear, to undo)"
+            )
         for problem in pins.hook_environment(prefix) if prefix else ():
             warn(str(problem))
         _report(machine, "environment" if env else "project", cards)
@@ -173,6 +185,14 @@ def _stored(store: Store | None, name: str, host: str | None) -> Entry | None:
     return next((entry for known, entry in entries if known == name and entry.host == pattern), None)
 
 
+def _warn_of_host_section(role: str, name: str, host: str | None) -> None:
+    store = Sources(files_here()).store(role)
+    winner = store.profiles.get(name) if store else None
+    if winner and winner.host and winner is not _stored(store, name, host):
+        option = f"--host {shlex.quote(winner.host)}" + " --system" * (role == "system")
+        warn(f"that is shadowed on this host by its section {winner.host} (try: the same with {option})")
+
+
 def _checked(keys: dict[str, str], sources: Sources, machine: Machine) -> list[Card]:
     cards, warnings = check_keys(keys, sources, machine)
     for warning in warnings:
@@ -182,7 +202,8 @@ def _checked(keys: dict[str, str], sources: Sources, machine: Machine) -> list[C
 
 def _clear(path: str, prefix: str | None) -> None:
     if not os.path.lexists(path):
-        tell(f"There is no {tilde(path)} to clear")
+        above = None if prefix else Sources(files_here()).files.get("project")
+        tell(f"There is no {tilde(path)} to clear" + (f"; {tilde(above[0])} applies here" if above else ""))
         return
     pins.clear(path, prefix)
     tell(f"Removed {tilde(path)}")
@@ -197,12 +218,15 @@ def _report(machine: Machine, changed: str | None, cards: list[Card]) -> None:
     """Say what is now in force, and what keeps the change to the source `changed` from counting."""
     live_shell.nudge()
     situation = Situation(os.environ, machine)
-    report_problems(situation)
+    if changed != "variable":  # the shell's hook is about to say them
+        report_problems(situation)
     device, lines = headline(situation, situation.selection())
     tell("Now in force: ", (device, "bold green"), f"   {'; '.join(lines)}")
     source = situation.choice["source"]
     if changed and (situation.held_by or RANKS.index(source) < RANKS.index(changed)) and source != changed:
         warn(f"that is shadowed here by {chosen_by(situation)}{_how_to_lift(situation)}")
+    if situation.outcome["changes"] and live_shell.unattended_variables():
+        warn('native programs in this shell keep the old choice (try: eval "$(gpuprofile env)")')
     python = discovery.python_on_path()
     for warning in too_old_warnings(cards, python.sites if python else ()):
         warn(warning)
@@ -215,7 +239,7 @@ def _how_to_lift(situation: Situation) -> str:
         return f", which process {situation.held_by} holds until it ends"
     command = {
         "mask": "unset " + " ".join(name for name in MASKS if name in os.environ),
-        "variable": "gpuprofile shell --clear",
+        "variable": "gpuprofile shell --clear" if live_shell.hooked_shell() else "unset GPUPROFILE",
         "project": f"gpuprofile use --clear, in {tilde(os.path.dirname(situation.choice.get('path', '')))}",
         "environment": "gpuprofile use --env --clear",
         "user": "gpuprofile remove default",

@@ -29,12 +29,14 @@ def _serve(arguments: list[str]) -> None:
 
             serve(arguments)
     finally:  # typer ends with SystemExit, and a closed pipe must be met before Python's own last flush
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
 
 
 def main() -> "NoReturn":
     arguments = sys.argv[1:]
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         _serve(arguments)
         status = 0
@@ -44,7 +46,12 @@ def main() -> "NoReturn":
         status = getattr(error, "status", usual)
     except KeyboardInterrupt:
         status = 130
-    except BrokenPipeError:  # the reader has what it wanted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
+        status = 0 if isinstance(error, BrokenPipeError) else 125 if arguments[:1] == ["run"] else 1
+        if status:  # a closed pipe's reader has what it wanted
+            origin = None if error.filename is None else str(error.filename)
+            report(
+                FileError(error.strerror or str(error), origin=origin, hint="mend that and run this again")
+            )
     sys.exit(status)

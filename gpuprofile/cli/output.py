@@ -55,6 +55,7 @@ def show_table(headers: Iterable[str], rows: Iterable[Iterable[Piece | Text]]) -
     with out.capture() as captured:
         out.print(table)
     sys.stdout.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
+    sys.stdout.flush()  # ahead of any message that follows
 
 
 def show_json(result: dict[str, Any]) -> None:

@@ -10,9 +10,10 @@ from gpuprofile.cli.arguments import UsageError
 from gpuprofile.cli.output import show, show_table, tell, warn
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.machine import Machine
+from gpuprofile.integrations import live_shell
 from gpuprofile.integrations import login as desktop
 from gpuprofile.integrations import setup as steps
-from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.integrations.manifest import Entry, Manifest
 from gpuprofile.integrations.undo import SCRIPT
 from gpuprofile.textfile import tilde
 
@@ -88,9 +89,8 @@ def _install(
 
 
 def _remove(manifest: Manifest, purge: bool, system: bool, yes: bool, dry_run: bool) -> bool:
-    verbs = {"block": "restore", "registry": "restore"}
     entries = [entry for entry in steps.to_remove(manifest, purge) if entry["kind"] != "folder"]
-    rows = [[verbs.get(entry["kind"], "delete"), tilde(entry["path"])] for entry in entries]
+    rows = [[_verb(entry), tilde(entry["path"])] for entry in entries]
     rows += [["delete", tilde(path)] for path in (steps.to_purge(system) if purge else ())]
     if not rows:
         show("Nothing to remove.")
@@ -105,13 +105,18 @@ def _remove(manifest: Manifest, purge: bool, system: bool, yes: bool, dry_run: b
         if whole
         else "Mend that, then run this again."
     )
+    if names := live_shell.unattended_variables():
+        warn(f"this shell still has our variables (try: a new shell, or unset {' '.join(names)})")
     return whole
+
+
+def _verb(entry: Entry) -> str:
+    return "restore" if entry["kind"] in ("block", "registry") and not entry.get("created") else "delete"
 
 
 def _confirm(yes: bool) -> None:
     if yes:
         return
-    sys.stdout.flush()
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if answer.strip().lower() not in ("y", "yes"):

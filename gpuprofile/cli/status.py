@@ -47,7 +47,8 @@ def chosen_by(situation: Situation) -> str:
     masks = " ".join(f"{name}={situation.environ[name]}" for name in MASKS if name in situation.environ)
     match choice["source"]:
         case "none":
-            return "nothing yet: try gpuprofile set default gpu:0"
+            is_new = not situation.ranked and situation.machine.inventory.cards
+            return "nothing yet: try gpuprofile set default gpu:0" if is_new else "nothing"
         case "mask":
             return f"{masks}, which gpuprofile did not set"
         case "scheduler":
@@ -88,6 +89,8 @@ def report_problems(situation: Situation) -> None:
     for problem in situation.file_problems():
         if not any(problem.message in note and (problem.origin or "") in note for note in notes):
             warn(str(problem))
+    for name in situation.kept_variables():
+        warn(f"{name} keeps the value that it already had, not the profile's (try: unset {name})")
     for path in situation.sources.ignored:
         warn(f"{tilde(path)} {UNTRUSTED}, so it does not count")
 
@@ -131,7 +134,7 @@ def status(as_json: AsJson = False) -> None:
         situation = Situation(os.environ, machine)
         selection = situation.selection()
         device, lines = headline(situation, selection)
-    coverage = survey_coverage()
+        coverage = survey_coverage(machine)
     report_problems(situation)
     for warning in too_old_warnings(selection.cards, coverage.sites):
         warn(warning)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.sysfs import read
 from gpuprofile.integrations import login
 from gpuprofile.integrations.discovery import find_interpreters, python_on_path
@@ -24,7 +25,7 @@ def _loads_hook(path: Path, shell: str) -> bool:
     return "gpuprofile" in text and f" init {shell}" in text
 
 
-def survey_coverage() -> Coverage:
+def survey_coverage(machine: Machine) -> Coverage:
     here = python_on_path()
     others = [
         python
@@ -44,12 +45,16 @@ def survey_coverage() -> Coverage:
     if live:
         shells[live[0]] = True
     reaches = [name for name, reached in (*list(pythons.items())[:1], *shells.items()) if reached]
-    reaches += ["the desktop"] * login.is_set_up() + [
+    desktop = login.is_current(machine)
+    reaches += ["the desktop"] * bool(desktop) + [
         name for name, hooked in list(pythons.items())[1:] if hooked
     ]
     misses = [(name, SETUP) for name, hooked in pythons.items() if not hooked]
+    misses += [("the desktop, which has an older default", f"{SETUP} --login")] * (desktop is False)
     if missed_shells := [name for name, reached in shells.items() if not reached]:
         misses.insert(0, (", ".join(missed_shells), SETUP))
     if shells.get(calling) and not live and os.isatty(0):  # it was opened before setup
         misses.insert(0, (f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
+    if os.environ.get("GPUPROFILE_DISABLE"):
+        reaches, misses = [], [("every Python and shell", "unset GPUPROFILE_DISABLE")]
     return Coverage(reaches, misses, here.sites if here else ())

@@ -13,7 +13,9 @@ import sys
 from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.integrations.dialects import shell_named
 from gpuprofile.integrations.prompt import SHELL
+from gpuprofile.startup import STATE
 from gpuprofile.startup.cache import cache_folder, host_file, write_private
+from gpuprofile.startup.record import read_record, recorded
 
 
 def calling_shell() -> tuple[str, int] | None:
@@ -33,6 +35,13 @@ def hooked_shell() -> tuple[str, int] | None:
     if pid.isascii() and pid.isdigit() and int(pid) in (os.getppid(), (calling_shell() or ("", -1))[1]):
         return name, int(pid)
     return None
+
+
+def unattended_variables() -> list[str]:
+    """Ours in a shell that has no hook to keep them up to date: conda's scripts or `env` exported them."""
+    record = read_record(os.environ.get(STATE))
+    names = [name for name, value in recorded(record).items() if value and os.environ.get(name) == value]
+    return [*names, STATE] if names and "hold" not in record and SHELL not in os.environ else []
 
 
 def nudge() -> None:

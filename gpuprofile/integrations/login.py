@@ -65,8 +65,14 @@ def _manifests() -> list[tuple[bool, Manifest]]:
     return found
 
 
-def is_set_up() -> bool:
-    return bool(_manifests())
+def is_current(machine: Machine) -> bool | None:
+    """Whether the desktop has the default as it is now. None if it is not set up."""
+    for system, manifest in _manifests():  # the user's file replaces the system's
+        try:
+            return not login_change(system, machine)[0].is_needed(manifest)
+        except (FileError, OSError):
+            return False
+    return None
 
 
 def refresh(machine: Machine) -> list[str]:

@@ -9,6 +9,7 @@ from gpuprofile.integrations import conda
 from gpuprofile.integrations.changes import Change
 from gpuprofile.integrations.discovery import python_on_path
 from gpuprofile.integrations.interpreters import from_prefix
+from gpuprofile.integrations.live_shell import unattended_variables
 from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.integrations.python_hook import hook_for
 from gpuprofile.integrations.setup import carry_out, needed
@@ -50,7 +51,9 @@ def clear(path: str, prefix: str | None) -> None:
     try:
         os.unlink(path)
         if prefix:
-            ours = {path, *map(str, conda.script_paths(Path(prefix)))}
+            # A shell that the scripts have given variables still needs those that take them back.
+            kept = "deactivate.d" if unattended_variables() else None
+            ours = {path, *(str(p) for p in conda.script_paths(Path(prefix)) if p.parent.name != kept)}
             manifest = Manifest()
             with manifest.editing():
                 manifest.take_back(

@@ -1,6 +1,7 @@
 """Where each shell loads the hook from. Every line does nothing once gpuprofile is uninstalled."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -41,7 +42,8 @@ def _bash_login() -> list[Block]:
     files = [Path.home() / name for name in (".bash_profile", ".bash_login", ".profile")]
     first = next((path for path in files if path.exists()), files[-1])
     text = (read(str(first)) or "") if first.is_file() else ""
-    return [] if ".bashrc" in text else [Block("bash as a login shell", first, _only_in_interactive_bash())]
+    reads_bashrc = re.search(r"(?m)^[^#\n]*(?:\bsource|(?<![\w/.])\.)\s+\S*\.bashrc\b", text)
+    return [] if reads_bashrc else [Block("bash as a login shell", first, _only_in_interactive_bash())]
 
 
 def _powershell_profiles() -> dict[str, Path]:

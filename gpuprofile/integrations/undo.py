@@ -174,6 +174,9 @@ def remove_own_files(folder: str, made: list[str]) -> None:
 
 
 def main() -> int:
+    if sys.argv[1:]:
+        print(f"{__doc__}\nIt takes no arguments.")
+        return 0 if sys.argv[1] in ("-h", "--help") else 2
     folder = os.path.dirname(os.path.abspath(__file__))
     try:
         entries = json.loads(read(os.path.join(folder, MANIFEST)) or b"")["entries"]

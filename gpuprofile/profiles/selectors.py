@@ -161,7 +161,8 @@ def _parse_entry(text: str, prefix: str, entry: str) -> Iterable[str]:
     if first > last:
         raise SelectorError(f"the range in {quoted(text)} runs backwards", hint=f"gpu:{last}-{first}")
     if last >= MAX_CARDS and (entry != text or match[2] or last == 10**9):
-        raise SelectorError(f"{quoted(text)} goes past card {MAX_CARDS - 1}", hint="gpu, for every card")
+        hint = "gpu, for every card" if match[2] else "one name, such as gpu:4090, or a list of numbers"
+        raise SelectorError(f"{quoted(text)} goes past card {MAX_CARDS - 1}", hint=hint)
     return map(str, range(first, last + 1))
 
 

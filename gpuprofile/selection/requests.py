@@ -12,6 +12,7 @@ from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.selection.pool import CardPool, answering
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
+from gpuprofile.startup import ORDER
 from gpuprofile.startup.claims import Claim, ClaimsError
 from gpuprofile.startup.picker import Picker, claim_if_free, picked_plan, wait_for_cards
 from gpuprofile.startup.rules import decide
@@ -88,9 +89,9 @@ class Request:
             return self.unclaimed, None
         pool = self.pool()
         if not pool.cards:
-            self.unclaimed["notes"].append(
-                f"{self.selector} is not checked: {self.machine.inventory.driver.trouble}"
-            )
+            driver = self.machine.inventory.driver
+            why = driver.trouble if driver.state != "works" else f"CUDA rejects your {ORDER}"
+            self.unclaimed["notes"].append(f"{self.selector} is not checked: {why}")
             return self.unclaimed, None
         try:
             claim = claim_if_free(pool.terms(), program)

@@ -54,6 +54,8 @@ class Resolver:
         purpose, spelling, bounds = question
         if purpose == "slurm":
             return {"managed": allocation.slurm_manages_gpus(spelling), "boot": boot_id()}
+        if purpose == "vendors":
+            return {"cpu": masks_for([], without_driver())["masks"], "boot": boot_id()}
         plans: list[Plan] = []
         ranked = (
             [self.sources.spelled("variable", spelling)]

@@ -103,6 +103,12 @@ class Situation:
         rank = RANKS.index(self.choice["source"]) if self.choice["source"] in RANKS else 0
         return [source for source in self.ranked if not source.error and RANKS.index(source.name) > rank]
 
+    def kept_variables(self) -> list[str]:
+        """Those of the winning profile's `env` that the user has given another value."""
+        winner = next((source for source in self.ranked if not source.error), None)
+        wanted = winner.profile.env if winner and not self.held_by else {}
+        return [name for name, value in wanted.items() if self.environ.get(name) != value]
+
     def file_problems(self) -> list[GpuProfileError]:
         """Everything wrong in the files, also in profiles that are not in force."""
         problems: list[GpuProfileError] = [source.error for source in self.ranked if source.error]

@@ -2,7 +2,7 @@
 
 import os
 
-from . import RAW_ENVIRON, STATE, entry_for, find_files, read_entry
+from . import RAW_ENVIRON, STATE, entry_for, find_files, getenv, read_entry
 from .rules import decide
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ def asker(hook: "Hook", cached_only: bool = False) -> "Ask":
 
     def ask(question: "Question") -> "Answer":
         hook.files = find_files(hook.places, hook.prefix, hook.script)
-        if not hook.files and not question[1]:
+        if not (hook.files or question[1] or (question[0] == "vendors" and getenv("GPUPROFILE"))):
             return {"plans": []}
         name, key = entry_for(hook, question)
         answer: Answer | None = read_entry(hook.places[2] + os.sep + name, key)
@@ -62,15 +62,16 @@ def work_out(hook: "Hook", name: str, key: bytes) -> "Outcome":
     outcome = decide(traced, ask_and_note)
     # A hold or a job is over too soon to be worth an entry.
     passing = ":hold=" in os.environ.get(STATE, "") or outcome["choice"]["source"] == "scheduler"
-    if len(answers) == 1 and not passing and hook.files == files:
+    if answers and not passing and hook.files == files:
         from .cache import cache_folder, write_entry
 
         names: list[object] = [os.environ.encodekey(variable) for variable in traced.names]
         entry: Entry = {"outcome": outcome, "names": names, "values": list(map(RAW_ENVIRON.get, names))}
-        if "boot" in answers[0]:
-            entry["boot"] = answers[0]["boot"]
-        if "expires" in answers[0]:
-            entry["expires"] = answers[0]["expires"]
+        for answer in answers:
+            if "boot" in answer:
+                entry["boot"] = answer["boot"]
+            if "expires" in answer:
+                entry["expires"] = answer["expires"]
         if cache_folder() == hook.places[2]:
             write_entry(hook.places[2] + os.sep + name, key, entry)
     return outcome

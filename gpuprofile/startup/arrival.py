@@ -52,6 +52,11 @@ def _guarded(step: Callable[[], None]) -> None:
     """A fault of ours never breaks the user's import. SystemExit passes."""
     try:
         step()
+    except SystemExit as stop:
+        threading = sys.modules.get("threading")
+        if threading and threading.current_thread() is not threading.main_thread():
+            say(str(stop.code).partition("gpuprofile: ")[2])  # another thread would end in silence
+        raise
     except Exception as error:
         say(f"the device choice was not completed: {error!a} (try: gpuprofile doctor)")
 
@@ -110,15 +115,23 @@ def _yield_to_script(hook: Hook) -> None:
     """The script, or Ray, may have assigned a mask since Python started."""
     outcome = decide(os.environ, asker(hook))
     if outcome["choice"]["source"] == "mask" and hook.choice.get("source") != "mask":
-        if hook.choice.get("source") == "run" and "RAY_RAYLET_PID" not in os.environ:
-            ours = recorded(read_record(os.environ.get(STATE)))
-            masks = " ".join(
-                f"{n}={os.environ[n]!a}" for n in MASKS if os.environ.get(n, ours.get(n)) != ours.get(n)
-            )
-            say(
-                f"this program has set {masks} itself, which overrides the request for {hook.choice.get('device')}"
-            )
+        _say_if_overridden(hook, os.getpid())
         apply(hook, outcome)
+    elif hook.choice.get("source") == "run" and "at exit" not in hook.done:
+        import atexit
+
+        hook.done.add("at exit")  # a line that follows the import can be seen no sooner
+        atexit.register(_say_if_overridden, hook, os.getpid())
+
+
+def _say_if_overridden(hook: Hook, pid: int) -> None:
+    if hook.choice.get("source") != "run" or pid != os.getpid() or "RAY_RAYLET_PID" in os.environ:
+        return
+    ours = recorded(read_record(os.environ.get(STATE)))
+    masks = [f"{n}={os.environ[n]!a}" for n in MASKS if n in ours and os.environ.get(n, ours[n]) != ours[n]]
+    if masks:
+        device = hook.choice.get("device")
+        say(f"this program has set {' '.join(masks)} itself, which overrides the request for {device}")
 
 
 def _require(hook: Hook, framework: str) -> None:

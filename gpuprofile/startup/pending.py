@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from .shapes import Answer, Bounds, Choice, Hook, Plan, Pool, Question, Terms
 
+ABOUT_THE_MACHINE = ("slurm", "vendors")
+
 
 def settle(hook: Hook) -> None:
     if hook.choice["pending"] == "name":
@@ -36,7 +38,7 @@ def _settle_name(hook: Hook) -> None:
     from .arrival import hold
 
     def ask(question: Question) -> Answer:
-        if question[0] == "slurm":
+        if question[0] in ABOUT_THE_MACHINE:
             return asker(hook)(question)
         answer: Answer = ask_owner(hook.owner[0], "settle", hook.choice, _extras(), hook.files)
         return answer
@@ -55,7 +57,7 @@ def _extras() -> dict[str, str | None]:
 
 
 def _pick(hook: Hook, question: Question) -> Answer:
-    if question[0] == "slurm":
+    if question[0] in ABOUT_THE_MACHINE:
         return asker(hook)(question)
     choice = {key: value for key, value in hook.choice.items() if key != "pending"}
     pool = RemotePool(hook.owner[0], choice, question[2])

@@ -6,7 +6,7 @@ from .schedulers import SCHEDULERS_MASKS, find_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Callable, Collection
 
     from .shapes import Answer, Ask, Changes, Choice, Environ, Outcome, Plan, Record
 
@@ -30,7 +30,8 @@ def decide(
     held = "hold" in record and not entered_job and (alive is None or alive(record["hold"]))
     if request is None and held and is_new:  # Rule 3
         request = variable
-    work = _Changes(environ, record, bool(job) and entered_job, allocated, request is not None)
+    names = MASKS if job else _masks_that_count(environ, record, ask)
+    work = _Changes(environ, record, names, bool(job) and entered_job, allocated, request is not None)
 
     notes: list[str] = []
     if request is not None:  # Rule 5
@@ -68,6 +69,13 @@ def decide(
     return work.outcome(choice, notes, variable, job)
 
 
+def _masks_that_count(environ: "Environ", record: "Record", ask: "Ask") -> "Collection[str]":
+    """AMD's or Intel's variable hides nothing where there is no such card, and so decides nothing."""
+    if all(environ.get(name) in (None, record.get("set." + name)) for name in MASKS[1:]):
+        return MASKS
+    return ask(("vendors", "", {})).get("cpu", MASKS)
+
+
 def _first_that_works(answer: "Answer", notes: "list[str]") -> "tuple[Plan, Choice]":
     """Rule 6: a source that fails is skipped, aloud. Its `require` survives."""
     choice = {"source": "none"}
@@ -91,7 +99,13 @@ class _Changes:
     """Rules 1 and 2. It starts by withdrawing what is ours, and then sets only what is nobody's."""
 
     def __init__(
-        self, environ: "Environ", record: "Record", new_job: bool, allocated: bool, requested: bool
+        self,
+        environ: "Environ",
+        record: "Record",
+        counted: "Collection[str]",
+        new_job: bool,
+        allocated: bool,
+        requested: bool,
     ) -> None:
         self.environ = environ
         self.wanted: Changes = {}
@@ -104,7 +118,7 @@ class _Changes:
                 self.wanted[name] = record.get("was." + name)
             elif now is not None:  # overridden, but direnv for one puts our value back later
                 self.fields.update({key: record[key] for key in keys_of(name) if key in record})
-        masks = {name: self.theirs(name) for name in MASKS}
+        masks = {name: self.theirs(name) for name in counted}
         self.foreign = {name: mask for name, mask in masks.items() if mask is not None}
         self.overridden = any(name not in self.wanted for name in self.foreign)
         if self.overridden and ORDER in self.wanted:

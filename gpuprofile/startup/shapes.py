@@ -24,7 +24,8 @@ Owner = Tuple[str, str]
 # What a request must stay inside: foreign masks and their order, and the record's `job`, `claims` and `claim`.
 Bounds = Dict[str, str]
 
-# A purpose ("choose", "keys", "request" or "slurm"), the spelling asked about, and the bounds.
+# A purpose, the spelling asked about, and the bounds. "choose", "keys" and "request" ask about sources, and
+# "slurm" and "vendors" about the machine.
 Question = Tuple[str, str, Bounds]
 
 

@@ -55,6 +55,13 @@ def test_clearing_a_pin_takes_its_scripts_away(world):
     assert [path.name for path in prefix.iterdir()] == ["conda-meta"]
 
 
+def test_clearing_the_pin_of_an_active_environment_leaves_no_shell_on_the_cpu(world):
+    lines = [f"source {rig('conda')}/etc/profile.d/conda.sh", f"conda activate {pinned(world, 'a', 'cpu')}"]
+    lines += ["gpuprofile use --env --clear", "conda deactivate", "cuda-devices"]
+    done = world.run("bash", "-c", "; ".join(lines))
+    assert (len(names_in(done.stdout)), "keep the old choice" in done.stderr) == (2, True)
+
+
 def test_a_pinned_environments_python_obeys_without_being_activated(world):
     venv = make_venv(world.root / "venv")
     world.default("gpu:0")

@@ -99,6 +99,15 @@ def test_an_rc_file_as_people_save_it_is_hooked_and_restored(world, content):
     assert rc.read_bytes() == content
 
 
+@pytest.mark.parametrize(
+    ("line", "changed"), [("# not ~/.bashrc here", True), ('[ -f ~/.bashrc ] && . "$HOME/.bashrc"', False)]
+)
+def test_a_login_shell_is_hooked_unless_it_reads_bashrc(world, line, changed):
+    profile = world.write(world.home / ".bash_profile", line)
+    world.gp("setup", "--yes")
+    assert (profile.read_text() != line) == changed
+
+
 def test_edits_made_since_are_kept_and_a_symlink_stays_one(world):
     real = world.write(world.home / "dotfiles/bashrc", "# first\n")
     (world.home / ".bashrc").symlink_to(real)
@@ -156,7 +165,9 @@ def test_after_an_uninstall_leftovers_do_nothing_and_the_undo_script_removes_the
         assert world.python("pass", python=prefix / "bin/python").stderr == ""
         assert len(world.sees(python=prefix / "bin/python")) == 2
     assert shell_mask(world) == ""
-    world.run(owner / "bin/python", world.home / ".local/share/gpuprofile/undo.py")
+    undo = [owner / "bin/python", world.home / ".local/share/gpuprofile/undo.py"]
+    assert "no arguments" in world.run(*undo, "--help").stdout
+    world.run(*undo)
     assert snapshot(world.home) == before
 
 
@@ -198,6 +209,8 @@ def test_the_desktop_gets_the_default_and_projects_still_win(world):
     assert world.sees(env=desktop(world), cwd=world.project("cpu", "thesis")) == []
     assert "next login" in world.gp("set", "default", "gpu:0").stderr
     assert desktop(world)[MASK] == "0"
+    world.default("gpu:1")
+    assert world.json("status")["misses"][-1]["fix"] == "gpuprofile setup --login"
     assert "is not given cpu" in world.gp("set", "default", "cpu").stderr
     assert MASK not in desktop(world)
 
