@@ -8,6 +8,8 @@ import typer
 from gpuprofile.cli.arguments import UsageError
 from gpuprofile.cli.options import AsJson
 from gpuprofile.cli.output import show, show_json, tell
+from gpuprofile.errors import FileError
+from gpuprofile.textfile import tilde
 
 if TYPE_CHECKING:
     from gpuprofile.doctor.facts import Facts
@@ -49,7 +51,7 @@ def doctor(
         raise UsageError(f"{option} examines this machine, and --from another", hint=f"leave out {option}")
     if "" in (script, python, save, saved):
         raise UsageError("a path is empty", hint="gpuprofile doctor --help")
-    facts = _collect(script, python, probe) if saved is None else _load(saved, script)
+    facts, unparsed = _facts(script, python, probe, saved, as_json)
     if save is not None:
         from gpuprofile.doctor.saved import save as save_facts
 
@@ -65,8 +67,26 @@ def doctor(
         show_json({"findings": [_as_json(finding) for finding in findings], "summary": found})
     else:
         _show(findings, summary(facts), facts.script.name if facts.script else "")
+    if unparsed:
+        raise unparsed
     if any(finding.is_error for finding in findings):
         raise typer.Exit(1)
+
+
+def _facts(
+    script: str | None, python: str | None, probe: bool, saved: str | None, as_json: bool
+) -> tuple["Facts", FileError | None]:
+    """A reader of JSON still gets the machine's findings if the script cannot be parsed, and then the error."""
+    try:
+        return (_collect(script, python, probe) if saved is None else _load(saved, script)), None
+    except FileError as error:
+        from gpuprofile.doctor import facts
+        from gpuprofile.doctor.scripts.reading import UnparsedScriptError
+
+        if not (as_json and script and isinstance(error, UnparsedScriptError)):
+            raise
+        unread = facts.Script(tilde(script), unread=(f"{error.origin}: {error.message}",))
+        return _facts(None, python, probe, saved, as_json)[0]._replace(script=unread), error
 
 
 def _collect(script: str | None, python: str | None, probe: bool) -> "Facts":

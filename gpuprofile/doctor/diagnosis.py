@@ -82,9 +82,9 @@ def _up_to_the_cause(scene: Scene) -> Iterator[Finding]:
 
 
 def examined(facts: Facts) -> tuple[Build, ...]:
-    """The frameworks that the script imports, or else all."""
+    """The frameworks that the script imports. If it is known to import none, all."""
     wanted = facts.script.frameworks if facts.script else ()
-    return tuple(build for build in facts.builds if build.framework in wanted) or facts.builds
+    return tuple(build for build in facts.builds if build.framework in wanted or not wanted)
 
 
 def diagnose(facts: Facts) -> list[Finding]:

@@ -12,6 +12,7 @@ System = Literal["linux", "windows", "macos"]
 Framework = Literal["tensorflow", "torch", "jax"]
 Backend = Literal["cuda", "rocm", "xpu", "cpu"]
 
+DISABLE = "GPUPROFILE_DISABLE"
 TITLES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 VENDOR_OF: dict[Backend | None, str] = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}
@@ -119,6 +120,7 @@ class Setting(NamedTuple):
     stored_origin: str | None = None
     needs_hook: bool = False
     problems: tuple[Problem, ...] = ()
+    disabled: bool = False  # GPUPROFILE_DISABLE is set
 
 
 class Python(NamedTuple):
@@ -177,7 +179,7 @@ class Build(NamedTuple):
 class Step(NamedTuple):
     """One thing that a script does about devices."""
 
-    kind: Literal["mask", "late", "ineffective", "device"]
+    kind: Literal["mask", "late", "ineffective", "device", "variable"]
     line: int
     cell: int | None = None
     mask: str | None = None  # the CUDA mask that is set, or in force at a device; None if it is not known
@@ -187,6 +189,13 @@ class Step(NamedTuple):
     sure: bool = True  # it does not depend on a condition
     detail: str = ""
     fix: str = ""
+    at_least: int = 0  # it runs only if so many cards are visible
+    removes: bool = False  # the mask is unset
+    to_python: bool = False  # of a shell's step: it reaches Pythons alone, whose hook chooses again
+    choice: str | None = None  # at a device, the script's own GPUPROFILE or `run`; empty if it is not known
+    is_request: bool = False  # that choice beats a mask
+    name: str = ""  # of a variable other than the mask
+    value: str = ""
 
 
 class Script(NamedTuple):
@@ -197,6 +206,7 @@ class Script(NamedTuple):
     sets_order: bool = False  # to PCI_BUS_ID
     is_shell: bool = False
     for_scheduler: bool = False  # it is a batch script
+    needs: tuple[str, ...] = ()  # the frameworks that it cannot run without
 
 
 class Facts(NamedTuple):

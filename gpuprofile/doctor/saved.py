@@ -23,7 +23,7 @@ VERSION = 1
 LARGEST = 4 << 20
 
 # Fields of free text. In others, a user called `user` or `nvidia` must not change a keyword.
-_FREE_TEXT = {"detail", "program", "message", "hint", "group", "origin", "stored_origin"}
+_FREE_TEXT = {"detail", "program", "message", "hint", "group", "origin", "stored_origin", "unread"}
 _ANY_HOME = r"(?i)(?<![\w.~-])(?:(?:/var|/mnt/\w)?/(?:home|Users)/[^/\s:'\"]+|\w:\\Users\\[^\\;:'\"]+)"
 
 
@@ -31,6 +31,10 @@ def save(facts: Facts, path: str) -> None:
     # `doctor --save train.py` is an easy slip.
     if os.path.isfile(path) and FORMAT not in (read(path) or FORMAT).replace("\0", ""):
         raise FileError(f"{tilde(path)} exists and does not hold saved facts", hint="--save facts.json")
+    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        raise FileError(
+            f"cannot write {tilde(path)}: there is no folder {tilde(folder)}", hint="check the path"
+        )
     plain = _plain(facts, _anonymiser())
     if facts.script:
         plain["script"]["name"] = _anonymiser()(facts.script.name, "detail")

@@ -54,6 +54,7 @@ def _describe_build(build: Build) -> str:
         lines(
             build.version or "version not known",
             build.backend and f"built for {_BACKENDS[build.backend]} {build.cuda or ''}".strip(),
+            build.backend == "cuda" and not build.cuda and "whose version is not known",
             build.installed_cudnn and f"with cuDNN {build.installed_cudnn}",
             ran,
         )

@@ -180,17 +180,27 @@ def releases(framework: Framework) -> list[Release]:
 def release_of(build: Build) -> Release | None:
     """The table's row for an installed build. conda builds its own, so the table says nothing of them."""
     cuda = numbers(build.cuda)[:2]
-    for row in () if build.from_conda else releases(build.framework):
+    rows = [] if build.from_conda else releases(build.framework)
+    rows = [row for row in rows if within(numbers(build.version), row.versions)]
+    for row in rows:
         same_cuda = within(cuda, f"{row.oldest_cuda or row.cuda}-{row.cuda}")
-        if within(numbers(build.version), row.versions) and (
-            same_cuda or (not cuda and build.framework == "tensorflow")
-        ):
+        is_the_only_one = build.framework == "tensorflow" or (len(rows) == 1 and not row.oldest_cuda)
+        if same_cuda or (not cuda and is_the_only_one):
             return row
     return None
 
 
+def _tagged(build: Build) -> Build:
+    """A version's local tag, as in `2.1.0+cu121`, names the CUDA of a build that states none."""
+    tag = re.search(r"\+(?:cu([0-9]{1,2})([0-9])|cuda([0-9]{1,2}))(?![0-9])", build.version or "")
+    if not tag or build.backend not in (None, "cuda"):
+        return build
+    return build._replace(backend="cuda", cuda=build.cuda or tag[3] or f"{tag[1]}.{tag[2]}")
+
+
 def completed(build: Build) -> Build:
     """The build, with the table's CUDA and cuDNN where its own files name none, or only a major version."""
+    build = _tagged(build)
     row = release_of(build) if build.backend == "cuda" else None
     if row is None:
         return build

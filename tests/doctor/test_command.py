@@ -15,7 +15,7 @@ from gpuprofile.doctor.findings import CODES
 from gpuprofile.doctor.summary import summary
 from gpuprofile.errors import FileError
 from support import doctor_installs as install
-from support.doctor_machines import build, card, facts_of
+from support.doctor_machines import build, card, facts_of, judged
 from support.install import make_venv, site_of
 from support.rigs import ROOT
 from support.world import MASK
@@ -226,3 +226,32 @@ def test_the_manual_has_an_entry_for_each_code_in_order():
         tuple(re.findall(r"(?m)^\| `([a-z]+(?:-[a-z]+)+)` \|", (ROOT / "docs/doctor.md").read_text()))
         == CODES
     )
+
+
+def test_save_makes_no_folder(world):
+    assert "there is no folder" in world.gp("doctor", "--save", "absent/facts.json", status=1).stderr
+    assert not (world.cwd / "absent").exists()
+
+
+def test_hooks_that_are_turned_off_do_not_bring_the_choice(clinic):
+    off = {"GPUPROFILE_DISABLE": "1"}
+    assert clinic.doctor(env=off).codes == []
+    clinic.world.default("gpu:0")
+    clinic.doctor(env=off).only("hook-missing", "unset GPUPROFILE_DISABLE", severity="warning")
+
+
+def test_another_vendors_mask_that_beats_the_choice_is_reported():
+    cards = (card(0), card(0, None, "Radeon", pci="0000:09:00.0")._replace(vendor="amd"))
+    setting = Setting("mask", variables={"HIP_VISIBLE_DEVICES": "0"}, stored="gpu:0")
+    report = judged(facts_of(*cards, setting=setting))
+    report.only("mask-overridden", "unset HIP_VISIBLE_DEVICES", severity="warning")
+    assert judged(facts_of(*cards, setting=setting._replace(stored="amd:0"))).codes == []
+
+
+@pytest.mark.parametrize("backend", ["cuda", None])
+def test_a_build_described_by_hand_gets_its_cuda_from_its_tag(backend):
+    facts = facts_of(
+        driver="470.82.01", cuda=(11, 4), builds=(build("torch", "2.1.0+cu121", backend=backend),)
+    )
+    judged(facts).only("driver-too-old", "built for CUDA 12.1")
+    assert dict(summary(facts))["PyTorch"] == "2.1.0+cu121, built for CUDA 12.1"

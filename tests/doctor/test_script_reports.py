@@ -28,6 +28,9 @@ IN_TIME = 'import os\nimport torch\nos.environ["CUDA_VISIBLE_DEVICES"] = "1"\nba
 def examine(clinic, name, text, count=2):
     clinic.cards("580.65.06", "13.0", *[("RTX 3090", "8.6")] * count)
     install.torch(clinic.site, "2.14.1+cu130", "13.0", "75 80 86 90 100 120")
+    if "tensorflow" in text:
+        install.tensorflow(clinic.site, "2.20.0", "12.5.1", "9")
+        install.pip_libraries(clinic.site, "9.8.0")
     return clinic.doctor(clinic.world.write(name, text))
 
 

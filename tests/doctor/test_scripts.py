@@ -5,32 +5,10 @@ import json
 import pytest
 
 from gpuprofile.doctor.facts import Setting
-from gpuprofile.doctor.scripts.reading import read_script
 from gpuprofile.errors import FileError
-from support.doctor_machines import build, card, facts_of, judged
+from support.doctor_machines import build, card
+from support.doctor_scripts import ABSENT, CHOSEN, INDEX, LATE, LOST, OVERRIDES, marked, places
 from support.world import MASK
-
-CHOSEN = Setting("user", "gpu:1", variables={MASK: "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, ours=(MASK,))
-LATE, LOST, INDEX = "script-mask-late", "script-mask-ineffective", "script-device-index"
-ABSENT, OVERRIDES = "script-mask-missing-card", "script-mask-overrides"
-
-
-@pytest.fixture
-def examine(tmp_path):
-    def run(name, text, cards=None, system="linux", **more):
-        path = tmp_path / name
-        path.write_bytes(text if isinstance(text, bytes) else text.replace("@", MASK).encode())
-        return judged(facts_of(*(cards or (card(0), card(1))), script=read_script(str(path), system), **more))
-
-    return run
-
-
-def places(report):
-    return [(found["code"], found["line"]) for found in report.findings]
-
-
-def marked(code, text):
-    return [(code, number) for number, line in enumerate(text.split("\n"), 1) if line.endswith(" #!")]
 
 
 def notebook(*sources):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gpuprofile.doctor.advice.commands import set_variable, unset_variable
 from gpuprofile.doctor.checks.access import ASK_FOR_A_GPU
-from gpuprofile.doctor.facts import Setting
+from gpuprofile.doctor.facts import VENDORS, Setting
 from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
-from gpuprofile.doctor.scene import Scene, named
+from gpuprofile.doctor.scene import Scene, all_cards, named
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.masks import BUS_ORDER, CUDA, HIP, LEVEL_ZERO, ORDERS, ROCR, is_uuid, leading_number
@@ -166,10 +166,15 @@ def chosen_card(scene: Scene) -> Iterator[Finding]:
 
 def overridden(scene: Scene) -> Iterator[Finding]:
     setting = scene.facts.setting
-    foreign = _foreign(setting, scene.vendor)
-    if setting.source != "mask" or setting.stored in (None, "unmanaged") or not foreign:
+    if setting.source != "mask" or setting.stored in (None, "unmanaged"):
         return
-    if _cards_of(scene, str(setting.stored)) != scene.visible:
+    # Any vendor's mask decides the device, also one that this vendor's driver does not read.
+    vendor = next((each for each in (scene.vendor, *VENDORS) if _foreign(setting, each)), scene.vendor)
+    foreign = _foreign(setting, vendor)
+    masked = scene._replace(
+        vendor=vendor, cards=tuple(c for c in all_cards(scene.facts) if c.vendor == vendor)
+    )
+    if foreign and cards_of(scene, str(setting.stored)) != masked.visible:
         name, mask = next(iter(foreign.items()))
         yield Finding(
             "mask-overridden",
@@ -186,12 +191,13 @@ def overridden(scene: Scene) -> Iterator[Finding]:
         )
 
 
-def _cards_of(scene: Scene, spelling: str) -> list[Card] | None:
+def cards_of(scene: Scene, spelling: str) -> list[Card] | None:
+    """None for what is not a list of cards that are here."""
     try:
         selector = parse_device(spelling)
         if isinstance(selector, str) or not selector.names_cards:
             return None
-        return match(selector, Inventory(scene.cards, scene.facts.driver))
+        return match(selector, Inventory(all_cards(scene.facts), scene.facts.driver))
     except GpuProfileError:
         return None
 
@@ -229,15 +235,19 @@ def order(scene: Scene) -> Iterator[Finding]:
         yield from order_of(scene, scene.facts.setting.variables)
 
 
+def keeps_jax_off(scene: Scene, name: str, value: str) -> bool:
+    """Every platform in JAX_PLATFORMS must start, and there `gpu` stands for those of all vendors."""
+    own = {"nvidia": "cuda", "amd": "rocm", "intel": "oneapi"}.get(scene.vendor)
+    harmless = ("", own, "sycl" if name == "JAX_PLATFORMS" else "gpu")
+    return value.split(",")[0].strip().lower() not in harmless
+
+
 def jax_platform(scene: Scene) -> Iterator[Finding]:
     variables, host = scene.facts.setting.variables, scene.facts.host
     if not scene.build or scene.build.framework != "jax" or scene.on_cpu or scene.has_run_on_gpu:
         return
-    own = {"nvidia": "cuda", "amd": "rocm", "intel": "oneapi"}.get(scene.vendor)
-    # Every platform in JAX_PLATFORMS must start, and there `gpu` stands for those of all vendors.
-    for name, harmless in (("JAX_PLATFORMS", ("", own, "sycl")), ("JAX_PLATFORM_NAME", ("", own, "gpu"))):
-        value = variables.get(name, "")
-        if value.split(",")[0].strip().lower() not in harmless:
+    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
+        if keeps_jax_off(scene, name, value := variables.get(name, "")):
             remedy = Remedy("unset it; JAX takes the GPU by itself", unset_variable(name, host))
             yield Finding("platform-forced", f"{name}={value} keeps JAX off the card", (), remedy)
     if all(variables.get(name) for name in _FRACTIONS):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpuprofile.doctor.advice.commands import word
-from gpuprofile.doctor.facts import Facts
+from gpuprofile.doctor.advice.commands import unset_variable, word
+from gpuprofile.doctor.facts import DISABLE, Facts
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 
 
@@ -23,7 +23,16 @@ def files(facts: Facts) -> Iterator[Finding]:
 
 def hook(facts: Facts) -> Iterator[Finding]:
     setting, python = facts.setting, facts.python
-    if setting.needs_hook and not python.hooked:
+    choice = setting.device or "the stored profile"
+    if setting.needs_hook and setting.disabled:
+        yield Finding(
+            "hook-missing",
+            f"{DISABLE} turns the hooks off, so {python.executable} will not get {choice}",
+            lines(setting.origin and f"chosen by {setting.origin}", not python.hooked and "nor is it hooked"),
+            Remedy("unset it", unset_variable(DISABLE, facts.host)),
+            "warning",
+        )
+    elif setting.needs_hook and not python.hooked:
         remedy = Remedy("hook it", f"gpuprofile setup --python {word(python.executable, facts.host)}")
         if not python.can_be_hooked:
             remedy = Remedy(
@@ -31,7 +40,7 @@ def hook(facts: Facts) -> Iterator[Finding]:
             )
         yield Finding(
             "hook-missing",
-            f"{python.executable} has no hook, so it will not get {setting.device or 'the stored profile'}",
+            f"{python.executable} has no hook, so it will not get {choice}",
             lines(setting.origin and f"chosen by {setting.origin}"),
             remedy,
             "warning",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpuprofile.doctor.facts import Problem, Setting
+from gpuprofile.doctor.facts import DISABLE, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.resolver import selector_of
@@ -56,6 +56,7 @@ def read_setting(situation: Situation, before: Mapping[str, str]) -> Setting:
         needs_hook=bool(changes)
         or (choice["source"] != "run" and ("pending" in choice or "require" in choice)),
         problems=tuple(_problems(situation)),
+        disabled=bool(before.get(DISABLE)),
     )
 
 

@@ -13,6 +13,16 @@ def _any(*patterns: str) -> re.Pattern[str]:
 # What snippets use without showing the import.
 USUAL_NAMES = {"tf": "tensorflow", "jnp": "jax.numpy"}
 
+# Libraries that work with one framework alone. transformers, keras and the like work with several.
+_BUILT_ON = {
+    "torch": "torchvision torchaudio torchtext torchmetrics torch_geometric lightning pytorch_lightning"
+    " lightning_fabric accelerate deepspeed timm fastai peft trl vllm ultralytics sentence_transformers"
+    " bitsandbytes xformers flash_attn kornia monai ignite detectron2 stable_baselines3",
+    "jax": "jaxlib flax optax haiku equinox chex numpyro orbax diffrax blackjax",
+    "tensorflow": "tf_keras tensorflow_hub tensorflow_addons tensorflow_text tf_agents tflearn sonnet",
+}
+FRAMEWORK_OF = {name: own for own, names in _BUILT_ON.items() for name in (own, *names.split())}
+
 _TF = r"tensorflow\.(?:compat\.v[12]\.)?"
 _TF_CONFIG = _TF + r"config\.(?:experimental\.)?"
 
@@ -39,6 +49,13 @@ STARTS_CUDA_IF_EAGER = _any(
 )
 BUILDS_A_GRAPH = re.compile(r"Session\(|\.placeholder\(|disable_eager_execution|disable_v2_behavior")
 IMPORT_STARTS_CUDA = ("pycuda.autoinit", "pycuda.autoprimaryctx")
+
+# With a `device_map` other than the CPU, these put the weights on the cards.
+LOADS_A_MODEL = _any(r".*\.(?:from_pretrained|pipeline|load_checkpoint_and_dispatch|dispatch_model)")
+FINDS_A_CARD = _any(r".*\.cuda\.is_available", _TF + r"test\.(?:is_gpu_available|gpu_device_name)")
+SKIPS_A_TEST = _any(r".*\.(?:skipif|skipIf|skipUnless|xfail)")
+NEEDS_SEVERAL_CARDS = re.compile(r"(?i)(?:require|need|skip).*(?:multi_?|lt_x_)(?:gpu|accelerator|device)")
+SPLITS_A_CARD = ("set_logical_device_configuration", "set_virtual_device_configuration")
 
 LISTS_CARDS = _any(_TF_CONFIG + r"list_\w+_devices", r"jax\.(?:local_)?devices")
 COUNTS_CARDS = _any(r".*\.(?:(?:local_)?device_count|getDeviceCount)")

@@ -4,14 +4,26 @@ import re
 from typing import NamedTuple
 
 from gpuprofile.doctor.scripts import calls
+from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
 from gpuprofile.doctor.scripts.shell import ShellReader
-from gpuprofile.doctor.scripts.trace import OUTSIDE, UNKNOWN, InForce, ScriptSyntaxError, Trace, device_number
+from gpuprofile.doctor.scripts.trace import (
+    JAX_PLATFORMS,
+    NUMBERS,
+    OUTSIDE,
+    UNKNOWN,
+    WATCHED,
+    InForce,
+    ScriptSyntaxError,
+    Trace,
+    device_number,
+)
 from gpuprofile.doctor.scripts.values import Constant, Inherited, Value, folded, is_on_card, plain
 from gpuprofile.hardware.masks import BUS_ORDER
 from gpuprofile.startup import CUDA, ORDER
 
-SET_IT = f'write os.environ["{CUDA}"] = "NUMBERS", before CUDA starts'
-IN_A_NOTEBOOK = f"use %env {CUDA}=NUMBERS, before CUDA starts"
+SET_IT = f'write os.environ["{CUDA}"] = "{NUMBERS}", before CUDA starts'
+IN_A_NOTEBOOK = f"use %env {CUDA}={NUMBERS}, before CUDA starts"
+_SPREADS = ("auto", "balanced", "balanced_low_0", "sequential", 0)  # values of `device_map`
 
 
 class Start(NamedTuple):
@@ -33,20 +45,13 @@ class State(NamedTuple):
         return State(defaults.pop() if len(defaults) == 1 else UNKNOWN, self.started or other.started)
 
 
-class Context(NamedTuple):
-    """What the conditions around a statement have asked."""
-
-    sure: bool = True
-    asked_for_mask: bool = False
-    counted_cards: bool = False
-
-
 class Effects:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.state, self.context = State(), Context()
         self.is_eager = not calls.BUILDS_A_GRAPH.search(trace.text)
         self.checks_by_nvml = "PYTORCH_NVML_BASED_CUDA_CHECK" in trace.text
+        self.splits_a_card = False  # into TensorFlow's logical devices, which then outnumber the cards
         self._named_early: list[int] = []  # the device steps from before CUDA's start
 
     def forget_early_devices(self) -> None:
@@ -62,17 +67,30 @@ class Effects:
         if not isinstance(name, str):
             return
         self.trace.sets_order |= (name, plain(value)) == (ORDER, BUS_ORDER)
-        if not self.trace.is_mask(name):
-            self.trace.check_name(name, line)
+        if name in WATCHED:
+            if isinstance(text := plain(value), str) and not self.state.started:
+                fields = {"name": name, "value": text, "inherits": as_default}
+                self.trace.add("variable", line, **fields, **self._certainty(value))
+        elif not self.trace.is_mask(name):
+            self.trace.check_name(name, plain(value), line)
         elif isinstance(value, Constant) and not isinstance(value.value, str):
             detail = f"the value must be text, so {value.value!r} raises TypeError"
-            self.trace.ineffective(line, detail, SET_IT)
+            self.trace.ineffective(line, detail, SET_IT, value.value)
         elif isinstance(value, Inherited):
             self.set_mask(InForce(value.default), line)
         else:
-            self.set_mask(InForce(plain(value), as_default or self.context.asked_for_mask), line)
+            self.set_mask(InForce(plain(value), as_default or self.context.asked_for_mask), line, value)
 
-    def set_mask(self, mask: InForce, line: int) -> None:
+    def _certainty(self, value: Value) -> dict[str, int]:
+        sure = self.context.sure and (not isinstance(value, Constant) or value.sure)
+        return {"sure": sure, "at_least": self.context.at_least}
+
+    def remove_mask(self, line: int) -> None:
+        """After CUDA's start, taking the script's own mask away again only tidies up."""
+        if not self.state.started or self.state.in_force == OUTSIDE:
+            self.set_mask(UNKNOWN, line, removes=True)
+
+    def set_mask(self, mask: InForce, line: int, value: Value = None, removes: bool = False) -> None:
         before, started = self.state
         if mask == OUTSIDE or (mask.inherits and not before.inherits):  # there is one already
             self.state = self.state._replace(in_force=UNKNOWN if before == OUTSIDE else before)
@@ -86,26 +104,25 @@ class Effects:
                 once = "give each card a process of its own" if started.line > line and not restart else ""
                 self.trace.add("late", line, detail=detail, fix=once or f"set it before {where}{restart}")
         else:
-            fix = "delete the line" + ("" if mask.inherits else ", or use os.environ.setdefault")
-            self.trace.add("mask", line, sure=self.context.sure, fix=fix, **mask._asdict())
+            self.trace.add("mask", line, removes=removes, **self._certainty(value), **mask._asdict())
             self.state = self.state._replace(in_force=mask)
             for at in self._named_early:
                 self.trace.steps[at] = self.trace.steps[at]._replace(mask=mask.mask, inherits=mask.inherits)
 
     def use_device(self, value: Value, line: int) -> None:
         """A name such as `cuda:1` is reported where it is written, and a bare number where it is used."""
-        if not isinstance(value, Constant) or self.context.counted_cards:
+        if not isinstance(value, Constant) or self.context.at_least >= ENOUGH:
             return
         for item in value.value if isinstance(value.value, list) else [value.value]:
             number = item if type(item) is int else device_number(item)
-            if number is not None and 0 < number < 10_000:
+            is_logical = self.splits_a_card and "gpu:" in str(item).lower()
+            if number is not None and 0 < number < ENOUGH and not is_logical:
                 if not self.state.started:
                     self._named_early.append(len(self.trace.steps))
                 at, cell = (value.line, value.cell) if isinstance(item, str) else (line, self.trace.cell)
                 detail = item if isinstance(item, str) else f"device {item}"
-                self.trace.add(
-                    "device", at, cell=cell, index=number, detail=detail, **self.state.in_force._asdict()
-                )
+                fields = self.state.in_force._asdict() | self._certainty(value)
+                self.trace.add("device", at, cell=cell, index=number, detail=detail, **fields)
 
     def start_program(self) -> None:
         """A mask that is too late for this process still reaches its children."""
@@ -116,7 +133,7 @@ class Effects:
         ends = (f"{by} runs a shell that ends at once", IN_A_NOTEBOOK if by[0] in "!%" else SET_IT)
         reader = ShellReader(self.trace, UNKNOWN if self.state.started else self.state.in_force, ends)
         try:
-            reader.read(command or "", line)
+            reader.read(command or "", line, self.context.sure, self.context.at_least)
         except ScriptSyntaxError:
             return  # a piece of a command that is put together elsewhere
         if command is None or reader.ran_program:
@@ -133,7 +150,9 @@ class Effects:
             }.items():
                 self.set_variable(variable, value, line)
         elif name in ("os.environ.pop", "os.unsetenv") and self.trace.is_mask(plain(first)):
-            self.set_mask(UNKNOWN, line)
+            self.remove_mask(line)
+        elif name == "jax.config.update" and str(plain(first)).upper() in JAX_PLATFORMS and arguments[1:]:
+            self.set_variable(plain(first).upper(), arguments[1], line)
         elif name == "gpuprofile.use":
             self.state = self.state._replace(in_force=UNKNOWN)
         elif name == "get_ipython().run_line_magic" and plain(first) in ("env", "set_env") and arguments[1:]:
@@ -171,5 +190,6 @@ class Effects:
         )
         if name == "torch.cuda.is_available" and self.checks_by_nvml:
             return
-        if starts or (not only_names and any(map(is_on_card, devices))):
+        spreads = calls.LOADS_A_MODEL.fullmatch(name) and plain(keywords.get("device_map")) in _SPREADS
+        if starts or spreads or (not only_names and any(map(is_on_card, devices))):
             self.start_cuda(line, name.removeprefix("?") + "()")

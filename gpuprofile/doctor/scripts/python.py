@@ -2,32 +2,33 @@
 
 import ast
 import collections
+import functools
 import re
 import warnings
 from collections.abc import Callable, Sequence
 
-from gpuprofile.doctor.scripts import calls
-from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, Context, Effects, State
-from gpuprofile.doctor.scripts.trace import UNKNOWN, ScriptSyntaxError, Trace, resembles_mask
-from gpuprofile.doctor.scripts.values import Constant, Function, Inherited, Name, Value, either, folded, plain
+from gpuprofile.doctor.scripts import calls, conditions
+from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
+from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, Effects, State
+from gpuprofile.doctor.scripts.expressions import ENVIRON, ExpressionReader
+from gpuprofile.doctor.scripts.trace import ScriptSyntaxError, Trace, filled, resembles_mask, written_value
+from gpuprofile.doctor.scripts.values import Constant, Function, Inherited, Name, Value, either, plain
 from gpuprofile.startup import CUDA
 
 MOST_VISITS = 3  # to one function, which bounds the walk
-ENVIRON = Name("os.environ")
 _SHELL_SYNTAX = re.compile(rf"(\s*)(?:(?:export|set)\s+{CUDA}\b|{CUDA}=\S+\s+\w).*")
 
 
-class PythonReader:
+class PythonReader(ExpressionReader):
     """A notebook's cells are read one after another by the same reader."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.effects = trace, Effects(trace)
-        self.names: dict[str, Value] = {}
+        super().__init__(trace, Effects(trace))
         self.functions: dict[Function, None] = {}
         self.visits: collections.Counter[Function] = collections.Counter()
-        self.plain_variables: list[tuple[str, int, int | None]] = []
+        self.plain_variables: list[tuple[str, object, int, int | None]] = []
         self.used: set[str] = set()
-        self.seen: set[str] = set()  # "mask" and "count", in the condition that is being read
+        self.until_return: Context | None = None  # what held before a guard that only leaves the function
 
     def read(self, text: str) -> None:
         """Raises ScriptSyntaxError."""
@@ -36,24 +37,25 @@ class PythonReader:
             printed = {id(n) for call in ast.walk(tree) if _is_print(call) for n in ast.walk(call)}
             loads = (n for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
             self.used |= {node.id for node in loads if id(node) not in printed}
+            self.effects.splits_a_card |= any(map(_splits_a_card, ast.walk(tree)))
             self._block(tree.body)
         except (RecursionError, MemoryError):
             raise ScriptSyntaxError("it is nested too deeply", 1) from None
 
     def finish(self) -> None:
         """Functions that nothing was seen to call, methods among them, may run at any time."""
-        last = self.effects.state.in_force
+        last, at_least = self.effects.state.in_force, self.effects.context.at_least
         while function := next((each for each in self.functions if not self.visits[each]), None):
-            self.effects.state, self.effects.context = State(last), Context(sure=False)
+            self.effects.state, self.effects.context = State(last), Context(sure=False, at_least=at_least)
             self.effects.forget_early_devices()
             try:
                 self._enter(function, [], {})
             except RecursionError:
                 self.trace.unread.append(f"{function.node.name}() is nested too deeply to be read")
-        for name, line, cell in self.plain_variables:
+        for name, value, line, cell in self.plain_variables:
             if name not in self.used:
                 detail = f"{name} is a Python variable here, not an environment variable"
-                self.trace.add("ineffective", line, cell=cell, detail=detail, fix=SET_IT)
+                self.trace.add("ineffective", line, cell=cell, detail=detail, fix=filled(SET_IT, value))
 
     def _parse(self, text: str) -> ast.Module:
         """A line of shell that sets the mask is a finding, and the rest is still read."""
@@ -69,7 +71,9 @@ class PythonReader:
                 if not match:
                     raise ScriptSyntaxError(getattr(error, "msg", str(error)), line) from None
                 fix = IN_A_NOTEBOOK if self.trace.cell else SET_IT
-                self.trace.ineffective(line, "that is shell syntax, which Python refuses", fix)
+                self.trace.ineffective(
+                    line, "that is shell syntax, which Python refuses", fix, written_value(match[0])
+                )
                 lines[line - 1] = match[1] + "pass"
 
     def _block(self, body: Sequence[ast.stmt]) -> None:
@@ -81,18 +85,19 @@ class PythonReader:
             case ast.Import() | ast.ImportFrom():
                 self._import(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self.names[node.name] = function = Function(node, self.trace.cell)
-                self.functions[function] = None
+                function = Function(node, self.trace.cell, self._cards_for(node.decorator_list))
+                self.names[node.name], self.functions[function] = function, None
             case ast.ClassDef():
-                outer = dict(self.names)
+                outer, context = dict(self.names), self.effects.context
+                self.effects.context = context.needing(self._cards_for(node.decorator_list))
                 self._block(node.body)
-                self.names = outer
+                self.names, self.effects.context = outer, context
             case ast.Assign(targets, value):
-                result = self._value(value)
+                result, seen = self._watched(value)
                 for target in targets:
-                    self._assign(target, result)
+                    self._assign(target, result, seen)
             case ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, self._value(value))
+                self._assign(target, *self._watched(value))
             case ast.AugAssign(target, _, value):
                 result = self._value(value)
                 if self._value(target) == ENVIRON:
@@ -100,14 +105,28 @@ class PythonReader:
                 elif isinstance(target, ast.Name):
                     self.names[target.id] = None
             case ast.Delete(targets) if any(isinstance(self._value(t), Inherited) for t in targets):
-                self.effects.set_mask(UNKNOWN, node.lineno)
-            case ast.Expr(ast.Compare(left, [ast.Eq()])) if not self.trace.cell and self._is_mask(left):
-                self.trace.ineffective(node.lineno, "== compares, and sets nothing", SET_IT)
+                self.effects.remove_mask(node.lineno)
+            case ast.Expr(ast.Compare(left, [ast.Eq()], [right])) if not self.trace.cell and self._is_mask(
+                left
+            ):
+                meant = plain(self._value(right))
+                self.trace.ineffective(node.lineno, "== compares, and sets nothing", SET_IT, meant)
             case ast.Expr(ast.Call(args=[_, _]) as call):
-                if isinstance(self._value(call), Inherited) and not self.trace.cell:
-                    self.trace.ineffective(node.lineno, "that reads the variable, and sets nothing", SET_IT)
+                if isinstance(read := self._value(call), Inherited) and not self.trace.cell:
+                    detail = "that reads the variable, and sets nothing"
+                    self.trace.ineffective(node.lineno, detail, SET_IT, read.default)
             case ast.If(test, body, orelse):
-                self._branches(test, lambda: self._block(body), lambda: self._block(orelse))
+                ends = conditions.way_out(body), conditions.way_out(orelse)
+                self._branches(test, lambda: self._block(body), lambda: self._block(orelse), ends)
+            case ast.Assert(test):
+                self._branches(test, lambda: None, lambda: None, (None, "program"))
+            case ast.Try(body, handlers, orelse, finalbody) if handlers:
+                self._tried(node)
+                for handler in handlers:
+                    self._branches(None, functools.partial(self._children, handler), lambda: None)
+                self._block([*orelse, *finalbody])
+            case ast.With() if conditions.handlers_of(node):
+                self._tried(node)
             case ast.For() | ast.While():
                 self._loop(node)
             case _:
@@ -116,169 +135,97 @@ class PythonReader:
     def _is_mask(self, node: ast.expr) -> bool:
         return isinstance(self._value(node), Inherited)
 
-    def _children(self, node: ast.AST) -> None:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.stmt):
-                self._statement(child)
-            elif isinstance(child, ast.expr):
-                self._value(child)
-            elif isinstance(child, ast.ExceptHandler | ast.match_case):
-                self._branches(None, lambda child=child: self._children(child), lambda: None)  # type: ignore[misc]
-            else:
-                self._children(child)
+    def _tried(self, node: ast.Try | ast.With) -> None:
+        outer = self.effects.context
+        self.effects.context = outer._replace(sure=outer.sure and not conditions.catches(node), tried=True)
+        self._block(node.body)
+        self.effects.context = outer.needing(self.effects.context.at_least)
+
+    def _cards_for(self, decorators: list[ast.expr]) -> int:
+        """How many cards a definition needs. A decorator that looks at their number is taken to skip."""
+        for decorator in decorators:
+            name = conditions.last_name(getattr(decorator, "func", decorator))
+            if "count" in self._watched(decorator)[1] or calls.NEEDS_SEVERAL_CARDS.search(name):
+                return ENOUGH
+        return self.effects.context.at_least
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
             path = alias.name if isinstance(node, ast.Import) else f"{node.module}.{alias.name}"
             top = path.partition(".")[0]
-            self.trace.frameworks += [top] * (top in ("tensorflow", "torch", "jax"))
+            if (framework := calls.FRAMEWORK_OF.get(top)) and not getattr(node, "level", 0):
+                context = self.effects.context
+                self.trace.frameworks.append(framework)
+                self.trace.needs += [framework] * (context.sure and not context.tried)
             bound = top if isinstance(node, ast.Import) and not alias.asname else path
             self.names[alias.asname or alias.name.partition(".")[0]] = Name(bound)
             if path in calls.IMPORT_STARTS_CUDA:
                 self.effects.start_cuda(node.lineno, f"import {path}")
 
-    def _assign(self, target: ast.expr, value: Value) -> None:
+    def _assign(self, target: ast.expr, value: Value, seen: set[str]) -> None:
+        """`seen` is what the value was worked out from. A variable that reads the mask does not mean to set it."""
         if isinstance(target, ast.Name):
             self.names[target.id] = value
-            if resembles_mask(target.id) and not self.trace.is_mask(plain(value)):
-                self.plain_variables.append((target.id, target.lineno, self.trace.cell))
+            if resembles_mask(target.id) and "mask" not in seen:
+                self.plain_variables.append((target.id, plain(value), target.lineno, self.trace.cell))
+            if target.id == "pytestmark" and "count" in seen:
+                self.effects.context = self.effects.context.needing(ENOUGH)
         elif isinstance(target, ast.Subscript) and self._value(target.value) == ENVIRON:
             self.effects.set_variable(plain(self._value(target.slice)), value, target.lineno)
         elif isinstance(target, ast.Attribute) and self._value(target.value) == ENVIRON:
             if resembles_mask(target.attr):
-                self.trace.ineffective(target.lineno, "an attribute of os.environ is not a variable", SET_IT)
+                detail = "an attribute of os.environ is not a variable"
+                self.trace.ineffective(target.lineno, detail, SET_IT, plain(value))
         else:
             self._children(target)
 
-    def _branches(self, test: ast.expr | None, one: Callable[[], Value], other: Callable[[], Value]) -> Value:
-        effects, self.seen = self.effects, set()
-        outer = effects.context
-        if test:
-            self._value(test)
-        is_main = isinstance(test, ast.Compare) and getattr(test.left, "id", "") == "__name__"
-        if is_main:
+    def _branches(
+        self,
+        test: ast.expr | None,
+        one: Callable[[], Value],
+        other: Callable[[], Value],
+        ends: tuple[str | None, str | None] = (None, None),
+    ) -> Value:
+        if isinstance(test, ast.Compare) and getattr(test.left, "id", "") == "__name__":
             return one()
-        counted = outer.counted_cards or "count" in self.seen
-        effects.context = Context(False, outer.asked_for_mask or "mask" in self.seen, counted)
+        effects = self.effects
+        condition, seen = self._watched(test) if test else (None, set())
+        outer, decided = effects.context, conditions.as_test(condition)
+        effects.context, otherwise = conditions.sides(outer, decided, seen)
         state, names = effects.state, dict(self.names)
         first = one()
         state, effects.state, names, self.names = effects.state, state, self.names, names
+        needed, effects.context = effects.context.at_least, otherwise
         second = other()
-        effects.state, effects.context = state.joined(effects.state), outer
+        effects.state = state.joined(effects.state)
+        # What follows a guard is the branch that does not leave.
+        if any(ends):
+            effects.context = outer.needing(effects.context.at_least if ends[0] else needed)
+            if "function" in ends:
+                self.until_return = self.until_return or outer
+                effects.context = effects.context._replace(sure=outer.sure and bool(decided))
+        elif decided and "count" not in seen:
+            effects.context = outer.needing(needed if decided.holds else effects.context.at_least)
+        else:
+            effects.context = outer
         for name, value in names.items():
             if value is not self.names.get(name):
-                merged = either(value, self.names.get(name, value))
-                self.names[name] = None if counted and isinstance(merged, Constant) else merged
-        return None if counted else either(first, second)
+                merged = either(value, self.names.get(name, value), bool(decided))
+                self.names[name] = None if "count" in seen and isinstance(merged, Constant) else merged
+        return None if "count" in seen else either(first, second, bool(decided))
 
     def _loop(self, node: ast.For | ast.While) -> None:
         """If the first round starts CUDA, a mask that the second sets is late."""
         self._value(node.iter if isinstance(node, ast.For) else node.test)
         if isinstance(node, ast.For):
-            self._assign(node.target, None)
-        before = self.effects.state
+            self._assign(node.target, None, set())
+        before, context, guarded = self.effects.state, self.effects.context, self.until_return
         self._block(node.body)
         after = self.effects.state
         if after.started and not before.started and after.in_force != before.in_force:
             self._block(node.body)
+        self.effects.context, self.until_return = context, guarded
         self._block(node.orelse)
-
-    def _constant(self, value: object, node: ast.expr) -> Value:
-        return None if value is None else Constant(value, node.lineno, self.trace.cell)
-
-    def _value(self, node: ast.expr) -> Value:
-        value = self._evaluate(node)
-        if value == "count":
-            self.seen.add("count")
-        elif self.trace.is_mask(plain(value)) or isinstance(value, Inherited):
-            self.seen.add("mask")
-        return value
-
-    def _evaluate(self, node: ast.expr) -> Value:
-        match node:
-            case ast.Constant(value):
-                return self._constant(
-                    None if isinstance(value, int) and value.bit_length() > 64 else value, node
-                )
-            case ast.Name(name, ast.Store()):
-                self.names[name] = None
-            case ast.Name(name):
-                return self.names.get(name, Name(calls.USUAL_NAMES.get(name, name)))
-            case ast.Attribute(value, attribute):
-                owner = self._value(value)
-                return Name(f"{owner.path if isinstance(owner, Name) else '?'}.{attribute}")
-            case ast.Subscript(value, key):
-                return self._subscript(self._value(value), self._value(key), node.lineno)
-            case ast.Call():
-                return self._call(node)
-            case ast.IfExp(test, body, orelse):
-                return self._branches(test, lambda: self._value(body), lambda: self._value(orelse))
-            case ast.BoolOp(ast.Or(), [left, right]):
-                first, second = self._value(left), plain(self._value(right))
-                return (
-                    Inherited(second if isinstance(second, str) else None)
-                    if isinstance(first, Inherited)
-                    else None
-                )
-            case ast.UnaryOp(ast.USub(), ast.Constant(int(number))) if number < 1 << 64:
-                return self._constant(-number, node)
-            case ast.List(items) | ast.Tuple(items):
-                known = [plain(self._value(item)) for item in items]
-                return self._constant(known if all(isinstance(k, str | int) for k in known) else None, node)
-            case ast.Dict(keys, values):
-                pairs = [
-                    (key and plain(self._value(key)), self._value(v))
-                    for key, v in zip(keys, values, strict=True)
-                ]
-                return self._constant({key: item for key, item in pairs if isinstance(key, str)}, node)
-            case ast.JoinedStr(parts):
-                return self._constant(folded("+", "", [plain(self._value(part)) for part in parts]), node)
-            case ast.FormattedValue(value):
-                return self._value(value)
-            case ast.BinOp(left, ast.Add() | ast.Mod() as operator, right):
-                how = "+" if isinstance(operator, ast.Add) else "%"
-                return self._constant(
-                    folded(how, plain(self._value(left)), [plain(self._value(right))]), node
-                )
-            case ast.Lambda():
-                pass
-            case _:
-                self._children(node)
-        return None
-
-    def _subscript(self, owner: Value, key: Value, line: int) -> Value:
-        if owner == "cards":
-            self.effects.use_device(key, line)
-        return Inherited(None) if owner == ENVIRON and self.trace.is_mask(plain(key)) else None
-
-    def _call(self, node: ast.Call) -> Value:
-        called = self._value(node.func)
-        arguments = [self._value(argument) for argument in node.args]
-        keywords = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
-        if isinstance(called, Function):
-            self._enter(called, arguments, keywords)
-        if not isinstance(called, Name):
-            return None
-        name, known = called.path, [plain(argument) for argument in arguments]
-        # In a chain of calls over several lines, each is at its own name.
-        self.effects.call(name, arguments, keywords, node.func.end_lineno or node.lineno)
-        if name in ("os.getenv", "os.environ.get") and known and self.trace.is_mask(known[0]):
-            return Inherited(next((default for default in known[1:] if isinstance(default, str)), None))
-        if name in ("?.format", "?.join") and isinstance(getattr(node.func, "value", None), ast.Constant):
-            return self._constant(folded(name[2:], node.func.value.value, known), node)  # type: ignore[attr-defined]
-        if name == "str" and len(known) == 1:
-            return self._constant(folded("+", "", known), node)
-        if name == "torch.device" and arguments:
-            return arguments[0]
-        if calls.LISTS_CARDS.fullmatch(name) and str(next(iter(known), name[:3])).lower() in (
-            "gpu",
-            "cuda",
-            "jax",
-        ):
-            return "cards"
-        if calls.COUNTS_CARDS.fullmatch(name) or (name == "len" and arguments == ["cards"]):
-            return "count"
-        return Name("get_ipython()") if name.endswith("get_ipython") else None
 
     def _enter(self, function: Function, arguments: list[Value], keywords: dict[str, Value]) -> None:
         self.visits[function] += 1
@@ -289,10 +236,23 @@ class PythonReader:
         self.names = outer | dict.fromkeys(p.arg for p in ast.walk(signature) if isinstance(p, ast.arg))
         self.names |= dict(zip(parameters, arguments, strict=False)) | keywords
         self.trace.cell = function.cell
+        effects, callers, self.until_return = self.effects, self.until_return, None
+        if function.at_least > effects.context.at_least:
+            self.until_return = effects.context
+            effects.context = effects.context.needing(function.at_least)
         try:
             self._block(function.node.body)
         finally:
-            self.names, self.trace.cell = outer, cell
+            effects.context = self.until_return or effects.context
+            self.names, self.trace.cell, self.until_return = outer, cell, callers
+
+
+def _splits_a_card(node: ast.AST) -> bool:
+    """One logical device on a card only caps its memory."""
+    if not isinstance(node, ast.Call) or conditions.last_name(node.func) not in calls.SPLITS_A_CARD:
+        return False
+    given = [*node.args, *(keyword.value for keyword in node.keywords)]
+    return not any(isinstance(each, ast.List) and len(each.elts) == 1 for each in given)
 
 
 def _is_print(node: ast.AST) -> bool:

@@ -16,6 +16,10 @@ LARGEST = 256 << 20  # a notebook carries its pictures
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".csh", ".sbatch", ".slurm", ".pbs")
 
 
+class UnparsedScriptError(FileError):
+    """The file is a script, but its syntax is wrong."""
+
+
 def read_script(path: str, system: System) -> Script:
     """Raises FileError. `system` is the one that the script would run on."""
     text, suffix = read_text(path, LARGEST), os.path.splitext(path)[1].lower()
@@ -37,7 +41,7 @@ def read_script(path: str, system: System) -> Script:
             raise FileError("it is not a kind of script that doctor reads", origin=tilde(path), hint=hint)
     except ScriptSyntaxError as error:
         hint = "mend that line, or run gpuprofile doctor without the script"
-        raise FileError(
+        raise UnparsedScriptError(
             f"cannot read the script: {error}", origin=f"{tilde(path)}, line {error.line}", hint=hint
         ) from None
     return trace.script(tilde(path))

@@ -1,27 +1,36 @@
 """Follows the mask through a shell script, from each assignment to the programs that it reaches."""
 
+import itertools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from gpuprofile.doctor.scripts.shell_flow import KEYWORDS, Flow
+from gpuprofile.doctor.scripts.shell_slips import EXPORT_IT, INERT, loses_the_mask, misspoken, sudo_clears
 from gpuprofile.doctor.scripts.shell_words import Command, commands, value_of
-from gpuprofile.doctor.scripts.trace import OUTSIDE, UNKNOWN, InForce, Trace, device_number, resembles_mask
+from gpuprofile.doctor.scripts.trace import (
+    NUMBERS,
+    OUTSIDE,
+    UNKNOWN,
+    WATCHED,
+    InForce,
+    Trace,
+    device_number,
+    filled,
+    resembles_mask,
+    written_value,
+)
 from gpuprofile.hardware.masks import BUS_ORDER
 from gpuprofile.startup import CUDA, ORDER
 
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)")
 _DEFAULT = re.compile(rf"\"?\$\{{{CUDA}:?[-=](.*)\}}\"?")
-_KEYWORDS = re.compile(r"if|then|elif|else|fi|do|done|while|until|esac|time|[!{}]")
-# Commands that start no GPU program.
-_INERT = re.compile(
-    r"echo|printf|cd|pushd|popd|source|\.|:|set|test|\[\[?|true|false|sleep|wait|exit|return|shift|mkdir|rm|cp|mv"
-    r"|ls|cat|tee|grep|date|pwd|hostname|which|printenv|module|ulimit|trap|alias|read|case|nvidia-smi|\(\(.*"
-    r"|pip3?|git|wget|curl|unzip|tar"
-)
-_GPU_PROGRAM = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupyter|srun|mpirun|.*\.py")
+_PYTHON_PROGRAM = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupyter|.*\.py")
+_GPU_PROGRAM = re.compile(_PYTHON_PROGRAM.pattern + "|srun|mpirun")
+_CHOOSES = re.compile(r"(?:\S*/|eval \W*)?gpuprofile (?:use|set|unset|env)\b")
+_CHOICE = "GPUPROFILE"
 _TAKE_ASSIGNMENTS = ("env", "sudo", "make", "eval")
 _TAKE_A_PROGRAM = ("nohup", "exec", "nice", "timeout", "srun", "mpirun", "setsid", "taskset")
-_EXPORT_IT = f"write export {CUDA}=NUMBERS, with no blank in it"
 
 
 @dataclass
@@ -34,6 +43,9 @@ class _Assignment:
     reached: bool = False  # a program has run under it
     passed_on: bool = False  # it has been handed on by name
     in_subshell: bool = False
+    removes: bool = False
+    restores: bool = False  # if no program follows, it only puts things back
+    to_python: bool = True  # every program that has run under it is a Python
 
 
 @dataclass
@@ -41,6 +53,9 @@ class _Scope:
     current: _Assignment | None = None
     exported: bool = False
     in_force: InForce = OUTSIDE
+    choice: str | None = None  # as in `Step`
+    is_request: bool = False
+    watched: dict[str, tuple[str | None, int, bool]] = field(default_factory=dict)  # value, line, sure
 
 
 class ShellReader:
@@ -50,15 +65,18 @@ class ShellReader:
         self.trace, self.ends = trace, ends
         self.scopes = [_Scope(in_force=outer)]
         self.assignments: list[_Assignment] = []
-        self.variables: dict[str, str | None] = {}
-        self.exports_all = self.is_csh = self.asks_for_mask = self.follows_test = False
-        self.conditions = 0
+        self.variables: dict[str, str | None] = {CUDA: None}
+        self.copies: set[str] = set()  # the variables that keep the mask from outside
+        self.exports_all = self.is_csh = self.asks_for_mask = False
         self.last_program: int | None = None
         self.ran_program = False
-        self.text = ""
+        self.text, self.flow = "", Flow("")
+        self.starts_surely, self.at_least = True, 0
 
-    def read(self, text: str, first_line: int = 1) -> None:
-        self.text = text
+    def read(self, text: str, first_line: int = 1, sure: bool = True, at_least: int = 0) -> None:
+        """`sure` and `at_least` say whether this shell is started at all, as in `Step`."""
+        self.text, self.flow = text, Flow(text)
+        self.starts_surely, self.at_least = sure, at_least
         self.is_csh = bool(re.match(r"#!.*csh", text))
         for command in commands(text, first_line):
             alone = command.end in ("|", "&", "|&")  # each runs in a subshell
@@ -69,8 +87,8 @@ class ShellReader:
                 self._leave()
             elif command.end == "(":
                 self._enter()
-            self.follows_test = command.end in ("&&", "||")
-            self.asks_for_mask &= self.follows_test or self.conditions > 0
+            self.flow.after(command)
+            self.asks_for_mask &= self.flow.follows_test or self.flow.conditions > 0
         for assignment in self.assignments:
             self._report(assignment)
 
@@ -78,8 +96,17 @@ class ShellReader:
     def scope(self) -> _Scope:
         return self.scopes[-1]
 
+    @property
+    def sure(self) -> bool:
+        return self.starts_surely and self.flow.sure
+
+    def _value(self, word: str) -> str | None:
+        """In a function, the arguments are its caller's, so their defaults say nothing."""
+        arguments = dict.fromkeys("123456789") if self.flow.in_function else {}
+        return value_of(word, self.variables | arguments)
+
     def _enter(self) -> None:
-        self.scopes.append(_Scope(**vars(self.scope)))
+        self.scopes.append(replace(self.scope, watched=dict(self.scope.watched)))
 
     def _leave(self) -> None:
         inner = self.scopes.pop().current
@@ -89,51 +116,58 @@ class ShellReader:
     def _report(self, assignment: _Assignment) -> None:
         line, value = assignment.line, assignment.value
         is_last = assignment is self.assignments[-1]
-        fields = {**value._asdict(), "sure": assignment.sure}
-        if assignment.passed_on and not assignment.reached:
+        fields = {**value._asdict(), "sure": assignment.sure, "at_least": self.at_least}
+        if (assignment.passed_on or assignment.restores or assignment.removes) and not assignment.reached:
             return
         if not assignment.reached and assignment.in_subshell:
             self.trace.ineffective(
                 line, "it is set in a subshell, which ends at once", "export it in the main shell"
             )
         elif not assignment.reached and self.ends and (assignment.exported or not self.ran_program):
-            self.trace.ineffective(line, *self.ends)
+            self.trace.ineffective(line, *self.ends, value.mask)
         elif not assignment.exported:
             detail = "without export, it is a variable of the shell alone"
-            self.trace.add("mask", line, unexported=True, detail=detail, fix=_EXPORT_IT, **fields)
+            fix = filled(EXPORT_IT, value.mask)
+            self.trace.add("mask", line, unexported=True, detail=detail, fix=fix, **fields)
         elif not assignment.reached and assignment.after and is_last:
             detail = f"the program on line {assignment.after} has started by then"
             self.trace.add("late", line, detail=detail, fix=f"move it above line {assignment.after}")
         else:
-            fix = f"delete it, or make it a default: {CUDA}=${{{CUDA}:-{value.mask or 'NUMBERS'}}}"
-            self.trace.add("mask", line, fix="delete it" if value.inherits else fix, **fields)
+            to_python = assignment.reached and assignment.to_python
+            self.trace.add("mask", line, removes=assignment.removes, to_python=to_python, **fields)
 
     def _command(self, command: Command) -> None:
-        words = list(command.words)
-        while words and _KEYWORDS.fullmatch(words[0]):
+        words = command.words[self.flow.definition(command.words, command.end) :]
+        while words and KEYWORDS.fullmatch(words[0]):
             self._keyword(words.pop(0))
         lines = command.lines[len(command.words) - len(words) :]
-        if not words or self._is_misspoken(words, lines[0]):
+        if not words:
             return
+        if slip := misspoken(words, self.is_csh):
+            self.trace.ineffective(lines[0], *slip, written_value(" ".join(words)))
+            self.scope.in_force = UNKNOWN
+            return
+        if _CHOOSES.match(" ".join(words)):
+            self.scope.choice = ""
         name, rest = words[0], words[1:]
         if name in ("export", "declare", "typeset", "local", "readonly"):
             self._declare(rest, lines[0], name == "export" or any(re.fullmatch(r"-\w*x\w*", w) for w in rest))
         elif name == "setenv" and len(rest) == 2:
             self._assign(rest[0], rest[1], lines[0], exported=True)
-        elif name == "unset" and CUDA in rest:
-            self.scopes[-1] = _Scope(in_force=UNKNOWN)
+        elif name == "unset":
+            self._unset(rest, lines[0])
         elif name == "set" and any(re.fullmatch(r"[-+]\w*a\w*|allexport", word) for word in rest):
             self.exports_all = rest[0].startswith("-")
         elif name == "for" and len(rest) > 2:  # the last value, which is the highest as people count
             self.variables[rest[0]] = value_of(re.sub(r"\{\d+\.\.(\d+)\}", r"\1", rest[-1]), self.variables)
         elif name in ("[", "[[", "test", "case"):
-            self.conditions += name == "case"
+            self.flow.keyword(name)
             self.asks_for_mask |= CUDA in " ".join(rest)
         else:
             self._simple(words, lines)
 
     def _keyword(self, word: str) -> None:
-        self.conditions = max(self.conditions + (word == "if") - (word in ("fi", "esac")), 0)
+        self.flow.keyword(word)
         current = self.scope.current
         if (
             word in ("else", "elif", "fi", "esac")
@@ -142,25 +176,15 @@ class ShellReader:
         ):
             self.scope.in_force = UNKNOWN
 
-    def _is_misspoken(self, words: list[str], line: int) -> bool:
-        """An assignment in the syntax of some other shell or language."""
-        said = " ".join(words)
-        name = r"(?:export |set |setx )?(?:\$env:|\$)?" + CUDA
-        if re.match(rf"(?:export )?{CUDA}(?: =|= [\"']?[\d-])", said):
-            detail = "a blank beside = makes it something other than an assignment"
-        elif re.match(rf"(?:export )?{CUDA}=(?:\d+,)+ \d", said):
-            detail = "the blank after the comma ends the value"
-        elif re.match(rf"export {CUDA} [\"']?\d", said):
-            detail = "there is no = between the name and the value"
-        elif re.match(name + r"\b ?[=\d]", said) and re.match(r"(?:export )?\$|set", said):
-            detail = "that is not how this shell sets an environment variable"
-        elif words[:2] == ["setenv", CUDA] and not self.is_csh:
-            detail = "setenv belongs to csh, and this is not a csh script"
-        else:
-            return False
-        self.trace.ineffective(line, detail, f"write setenv {CUDA} NUMBERS" if self.is_csh else _EXPORT_IT)
-        self.scope.in_force = UNKNOWN
-        return True
+    def _unset(self, names: list[str], line: int) -> None:
+        scope = self.scope
+        scope.watched = {name: kept for name, kept in scope.watched.items() if name not in names}
+        if _CHOICE in names:
+            scope.choice = ""
+        if CUDA in names:
+            scope.current = _Assignment(line, UNKNOWN, True, self.sure, None, removes=True)
+            scope.exported, scope.in_force = False, UNKNOWN
+            self.assignments.append(scope.current)
 
     def _declare(self, words: list[str], line: int, exported: bool) -> None:
         if any(word.startswith(CUDA + "=") for word in words) and any(map(_GPU_PROGRAM.fullmatch, words)):
@@ -172,31 +196,49 @@ class ShellReader:
                 value_of(word, self.variables) or ""
             ):
                 self._assign(match[1], match[2], line, exported)
+            elif word in (_CHOICE, *WATCHED) and exported:
+                self._assign(word, f"${word}", line, exported)
             elif word == CUDA and exported:
                 self.scope.exported = True
-                if self.scope.current:
+                if self.scope.current and not self.scope.current.removes:
                     self.scope.current.exported = True
                     self.scope.in_force = self.scope.current.value
 
     def _assign(self, name: str, word: str, line: int, exported: bool) -> None:
-        value = value_of(word, self.variables)
-        self.variables[name] = value if not self.conditions else None
+        value, scope = self._value(word), self.scope
+        self.variables[name] = value if not self.flow.conditions else None
         self.trace.sets_order |= (name, value) == (ORDER, BUS_ORDER)
         if not self.trace.is_mask(name):
-            if not re.search(rf"\$\{{?{re.escape(name)}\b", self.text):
-                self.trace.check_name(name, line)
+            self._assign_other(name, word, line, exported or self.exports_all)
             return
-        scope, default = self.scope, _DEFAULT.fullmatch(word)
+        default = _DEFAULT.fullmatch(word)
         if scope.current and CUDA in word:
             scope.current.passed_on = True
         in_force = InForce(value, self.asks_for_mask or (value is None and CUDA in word))
         if default:
-            in_force = InForce(value_of(default[1], self.variables))
+            in_force = InForce(self._value(default[1]))
+        elif word.strip('"${}') in self.copies:
+            in_force = OUTSIDE
         scope.exported |= exported or self.exports_all
-        sure = not (self.conditions or self.follows_test)
-        scope.current = _Assignment(line, in_force, scope.exported, sure, self.last_program)
+        restores = (not value or "$" in word) and any(earlier.reached for earlier in self.assignments)
+        restores |= in_force == OUTSIDE and self.ran_program
+        scope.current = _Assignment(
+            line, in_force, scope.exported, self.sure, self.last_program, restores=restores
+        )
         scope.in_force = in_force if scope.exported and in_force != OUTSIDE else UNKNOWN
         self.assignments.append(scope.current)
+
+    def _assign_other(self, name: str, word: str, line: int, exported: bool) -> None:
+        value, scope = self._value(word), self.scope
+        self.copies.discard(name)
+        if re.fullmatch(rf'"?\$\{{?{CUDA}(?::?-)?\}}?"?', word) and scope.in_force == OUTSIDE:
+            self.copies.add(name)
+        if name == _CHOICE and (exported or scope.choice is not None):
+            scope.choice = self.variables[name] or ""
+        elif name in WATCHED and exported:
+            scope.watched[name] = (value, line, self.sure)
+        elif not re.search(rf"\$\{{?{re.escape(name)}\b", self.text):
+            self.trace.check_name(name, value, line)
 
     def _simple(self, words: list[str], lines: list[int]) -> None:
         """`NAME=VALUE... PROGRAM ARGUMENT...`, where env and sudo take more assignments."""
@@ -205,7 +247,7 @@ class ShellReader:
             word = words[start]
             if match := _ASSIGNMENT.fullmatch(word):
                 assigned.append((match[1], match[2], lines[start]))
-            elif not (word in _TAKE_ASSIGNMENTS or (start and word[0] == "-") or _wraps_env(words, start)):
+            elif not _leads_to_a_program(words, start):
                 break
             start += 1
         if start == len(words):
@@ -214,34 +256,64 @@ class ShellReader:
             return
         program = os.path.basename(words[start])
         own = next((line for name, _, line in assigned if self.trace.is_mask(name)), None)
-        if own and (lost := _loses_the_mask(words, start)):
-            self.trace.ineffective(own, *lost)
+        if own and (lost := loses_the_mask(words, start)):
+            masks = [self._value(word) for name, word, _ in assigned if self.trace.is_mask(name)]
+            self.trace.ineffective(own, *lost, masks[-1])
+            return
+        if not own and sudo_clears(words[:start]):
+            self._under_sudo(words[start], lines[start])
             return
         outer, variables = self.scope, dict(self.variables)
         self._enter()
         for name, word, line in assigned:
             self._assign(name, word, line, exported=True)
-        if not _INERT.fullmatch(program) or own:
+        if CUDA in words[:start]:  # env -u
+            self._unset([CUDA], lines[0])
+        if not INERT.fullmatch(program) or own:
             if outer.current and f"${CUDA}" in " ".join(words).replace("${", "$"):
                 outer.current.passed_on = True
             self._run(program, words[start + 1 :], lines[start:])
         self._leave()
         self.variables = variables
 
+    def _under_sudo(self, program: str, line: int) -> None:
+        """An exported mask is lost. That matters to a job, and not to `sudo apt`."""
+        current, self.ran_program = self.scope.current, True
+        is_job = _GPU_PROGRAM.fullmatch(os.path.basename(program)) or program.startswith("./")
+        if is_job and current and current.exported and not current.removes:
+            current.passed_on = True
+            detail = f"sudo on line {line} clears the environment"
+            self.trace.ineffective(
+                current.line, detail, f"write sudo {CUDA}={NUMBERS} ...", current.value.mask
+            )
+
     def _run(self, program: str, arguments: list[str], lines: list[int]) -> None:
         scope, self.ran_program = self.scope, True
+        words = [program, *(os.path.basename(word) for word in arguments)]
+        to_python = any(map(_PYTHON_PROGRAM.fullmatch, words))
         if scope.current and scope.current.exported:
             scope.current.reached = True
+            scope.current.to_python &= to_python or "gpuprofile" in words
+        for name, (text, line, sure) in scope.watched.items():
+            if text is not None:
+                self.trace.add("variable", line, name=name, value=text, sure=sure, to_python=to_python)
         if _GPU_PROGRAM.fullmatch(program):
             self.last_program = lines[0]
         if program in ("sh", "bash", "zsh") and "-c" in arguments[:-1]:
             at = arguments.index("-c") + 1
             ends = (f"it is set in a {program} that ends at once", "export it in the main shell")
-            ShellReader(self.trace, scope.in_force, ends).read(
-                value_of(arguments[at], {}) or "", lines[at + 1]
-            )
+            inner = ShellReader(self.trace, scope.in_force, ends)
+            inner.scope.choice = scope.choice
+            inner.read(value_of(arguments[at], {}) or "", lines[at + 1], self.sure, self.at_least)
             return
-        values = [value_of(word, self.variables) or "" for word in arguments]
+        values = [self._value(word) or "" for word in arguments]
+        if ("gpuprofile", "run") in itertools.pairwise(words):
+            asked = values[words.index("run") :][:1]
+            scope.choice = "".join(word for word in asked if not word.startswith("-"))
+            scope.is_request = True
+            # Its own arguments count among all the cards, so only the command's are read.
+            own = values.index("--") if "--" in values else words.index("run") + 1
+            values[:own] = [""] * own
         for before, word, line in zip([program, *values], values, lines[1:], strict=False):
             name, _, value = word.partition("=")
             if (
@@ -253,11 +325,15 @@ class ShellReader:
                 if _GPU_PROGRAM.fullmatch(program) or program in _TAKE_A_PROGRAM:
                     detail = f"after {program}, it is an argument and not an assignment"
                     self.trace.ineffective(line, detail, f"put it in front of {program}")
-            elif program not in ("docker", "podman", "ssh", "sbatch", "srun", "gpuprofile"):
+            elif (
+                program not in ("docker", "podman", "ssh", "sbatch", "srun", "gpuprofile") or scope.is_request
+            ):
                 self._argument(*((name, value) if value else (before, word)), line)
 
     def _argument(self, option: str, value: str, line: int) -> None:
-        in_force = self.scope.in_force._asdict()
+        scope = self.scope
+        in_force = scope.in_force._asdict() | {"choice": scope.choice, "is_request": scope.is_request}
+        in_force |= {"sure": self.sure, "at_least": self.at_least}
         if (number := device_number(value)) is not None:
             self.trace.add("device", line, index=number, detail=value, **in_force)
         elif re.fullmatch(r"--nproc[-_]per[-_]node", option) and re.fullmatch(r"[0-9]{1,4}", value):
@@ -265,24 +341,12 @@ class ShellReader:
             self.trace.add("device", line, index=int(value) - 1, detail=detail, fix=fix, **in_force)
 
 
-def _wraps_env(words: list[str], at: int) -> bool:
-    return words[at] in _TAKE_A_PROGRAM and words[at + 1 : at + 2] == ["env"]
-
-
-def _loses_the_mask(words: list[str], start: int) -> tuple[str, str] | None:
-    """Why a mask in front of this program comes to nothing, and the fix."""
-    program = os.path.basename(words[start])
-    place = next(at for at, word in enumerate(words) if word.upper().startswith(CUDA + "="))
-    if "sudo" in words[place:start] and not any(re.match(r"-\w*E|--preserve-env", w) for w in words[:start]):
-        return "sudo clears the environment", "put it after sudo"
-    if program in ("docker", "podman") and "run" in words and CUDA not in " ".join(words[start:]):
-        return (
-            f"{program} passes no variable into the container",
-            f"gpuprofile run gpu:N -- {program} run ...",
-        )
-    if program == "\\ ":
-        return "a blank follows the backslash, so the line is not continued", "remove that blank"
-    inert = _INERT.fullmatch(program) and program not in ("source", ".", "nvidia-smi", "printenv")
-    if inert or words[start : start + 2] in (["conda", "activate"], ["source", "activate"]):
-        return f"in front of a command, it holds for that one alone, and here that is {program}", _EXPORT_IT
-    return None
+def _leads_to_a_program(words: list[str], at: int) -> bool:
+    """`env`, `sudo` or the like, or an option of theirs."""
+    word = words[at]
+    is_option = at > 0 and (word[0] == "-" or words[at - 1] in ("-u", "-g", "--user", "--unset"))
+    return (
+        word in _TAKE_ASSIGNMENTS
+        or is_option
+        or (word in _TAKE_A_PROGRAM and words[at + 1 : at + 2] in (["env"], ["sudo"]))
+    )

@@ -10,6 +10,7 @@ _BLANK = re.compile(r"(?:[ \t]|\\\n)+|#.*")
 _OPERATOR = re.compile(r";;&?|&&|\|\||\|&|[;&|()\n]")
 _REDIRECTION = re.compile(r"(?:[0-9]*(<<<|<<-?|[<>][>&|]?)|&>>?)(?!\()[ \t]*")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "$'": "'", "${": "}", "$(": ")", "(": ")"}
+_PIECE = r"(?s)\\(.)|\$(\w+|\{\w+(?::?[-=][^$`{}]+)?\})|(.)"
 _OPENER = re.compile(r"\$['{(]|['\"`(]")
 
 
@@ -82,13 +83,21 @@ def _opens(opener: str, inside: str, joined: bool) -> bool:
     return opener != "(" or inside in ("(", "$(") or (joined and not inside)
 
 
+def _expanded(expression: str, variables: dict[str, str | None]) -> str | None:
+    """`NAME` or `NAME:-DEFAULT`. What the script does not set has its default, as in a run with no arguments."""
+    name, *default = re.split(r":?[-=]", expression, maxsplit=1)
+    value = variables.get(name, "" if default else None)
+    return default[0] if default and value == "" else value
+
+
 def value_of(word: str, variables: dict[str, str | None]) -> str | None:
     """The word after quotes and known variables. None if only running it would tell."""
     pieces = []
+    word = re.sub(r"""(\$\{\w+:?[-=])(["'])([\w,:. -]*)\2\}""", r"\1\3}", word)
     for single, double, bare in re.findall(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|((?:[^'"\\]|\\.)+)""", word):
         pieces.append(single)
-        for escaped, name, other in re.findall(r"(?s)\\(.)|\$(\w+|\{\w+\})|(.)", double or bare):
-            piece = variables.get(name.strip("{}")) if name else escaped or other
+        for escaped, name, other in re.findall(_PIECE, double or bare):
+            piece = _expanded(name.strip("{}"), variables) if name else escaped or other
             if piece is None or other in ("$", "`"):
                 return None
             pieces.append(piece)

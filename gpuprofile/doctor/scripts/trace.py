@@ -5,9 +5,12 @@ import re
 from typing import Any, NamedTuple
 
 from gpuprofile.doctor.facts import Script, Step
-from gpuprofile.startup import CUDA
+from gpuprofile.startup import CUDA, ORDER
 
 CONTAINERS_MASK = "NVIDIA_VISIBLE_DEVICES"
+JAX_PLATFORMS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
+WATCHED = (ORDER, *JAX_PLATFORMS)  # the other variables that change which card a program gets
+NUMBERS = "NUMBERS"  # stands in a fix for the cards, until they are known
 _NUMBERED_DEVICE = re.compile(r"(?i)(?:cuda|gpu|.*/(?:device:)?gpu):([0-9]{1,4})")
 
 
@@ -35,27 +38,29 @@ class Trace:
         self.steps: list[Step] = []
         self.cell: int | None = None
         self.frameworks: list[str] = []
+        self.needs: list[str] = []
         self.unread: list[str] = []
         self.sets_order = self.is_shell = False
 
     def add(self, kind: Any, line: int, **fields: Any) -> None:
         self.steps.append(Step(kind, line, **{"cell": self.cell, **fields}))
 
-    def ineffective(self, line: int, detail: str, fix: str) -> None:
-        self.add("ineffective", line, detail=detail, fix=fix)
+    def ineffective(self, line: int, detail: str, fix: str, value: object = None) -> None:
+        self.add("ineffective", line, detail=detail, fix=filled(fix, value))
 
     def is_mask(self, name: object) -> bool:
         return isinstance(name, str) and (name.upper() if self.ignores_case else name) == CUDA
 
-    def check_name(self, name: str, line: int) -> None:
-        """Of a variable that is being set."""
+    def check_name(self, name: str, value: object, line: int) -> None:
+        """Of a variable that is being set. `all` asks for what a program gets anyway, and is no CUDA mask."""
+        word = str(value).strip().lower() if isinstance(value, str) else None
+        fix = f"write {CUDA}" + (", with -1 for no card" if word in ("none", "void") else "")
         if name == CONTAINERS_MASK:
-            if CUDA not in self.text and not re.search(
-                "docker|podman|enroot|singularity|apptainer", self.text
-            ):
-                self.ineffective(line, f"{name} counts only when a container is created", f"write {CUDA}")
+            containers = re.search("docker|podman|enroot|singularity|apptainer", self.text)
+            if word != "all" and CUDA not in self.text and not containers:
+                self.ineffective(line, f"{name} counts only when a container is created", fix)
         elif resembles_mask(name) and not self.is_mask(name):
-            self.ineffective(line, f"CUDA does not read {name!r}", f"write {CUDA}")
+            self.ineffective(line, f"CUDA does not read {name!r}", "delete it" if word == "all" else fix)
 
     def script(self, name: str) -> Script:
         """A line that is run twice gives one step, and a mask that is late is not also in force."""
@@ -67,6 +72,7 @@ class Trace:
                 step.kind,
                 step.index,
                 step.mask if step.kind == "mask" else None,
+                (step.sure, step.at_least, step.to_python, step.name),
             ): step
             for step in reversed(self.steps)
             if step.kind != "mask" or (step.cell, step.line) not in late
@@ -79,7 +85,23 @@ class Trace:
             self.sets_order,
             self.is_shell,
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
+            tuple(dict.fromkeys(self.needs)),
         )
+
+
+def filled(fix: str, value: object) -> str:
+    """The fix with the cards that the script meant, if the value tells."""
+    text = "" if value is None else str(value)[:400].strip("\"' ")
+    if re.fullmatch(r"-1|(?:GPU|MIG)-[\w,/-]+", text):
+        return fix.replace(NUMBERS, text)
+    numbers = re.findall(r"\d+", text) if re.fullmatch(r"[\d\s,'\"\[\]]+", text) else []
+    return fix.replace(NUMBERS, ",".join(numbers) or NUMBERS)
+
+
+def written_value(statement: str) -> str | None:
+    """What follows the mask's name in a statement whose syntax is wrong."""
+    match = re.search(rf"{CUDA}[\s=]+([\"']?(?:(?:GPU|MIG)-[\w,/-]+|-?\d[\d, ]*(?![\w-])))", statement)
+    return match[1] if match else None
 
 
 def resembles_mask(name: str) -> bool:

@@ -12,6 +12,7 @@ class Constant(NamedTuple):
     value: Any
     line: int
     cell: int | None
+    sure: bool = True  # no undecided branch gives another value
 
 
 class Name(NamedTuple):
@@ -23,6 +24,7 @@ class Name(NamedTuple):
 class Function(NamedTuple):
     node: ast.FunctionDef | ast.AsyncFunctionDef
     cell: int | None
+    at_least: int = 0  # the cards without which it is skipped, or not defined
 
 
 class Inherited(NamedTuple):
@@ -31,22 +33,45 @@ class Inherited(NamedTuple):
     default: str | None
 
 
-Value = Constant | Name | Function | Inherited | Literal["cards", "count"] | None
+class Test(NamedTuple):
+    """A condition that is decided on a working machine with at least so many cards."""
+
+    holds: bool
+    at_least: int = 0
+
+
+# "counted" is anything else that is worked out from the number of cards.
+Value = Constant | Name | Function | Inherited | Test | Literal["cards", "count", "counted"] | None
 
 
 def plain(value: Value) -> Any:
     return value.value if isinstance(value, Constant) else None
 
 
-def either(one: Value, other: Value) -> Value:
+def either(one: Value, other: Value, decided: bool) -> Value:
     """After two branches. Between a card and the CPU, it is the card that can be wrong."""
     if "cpu" in (plain(one), plain(other)):
-        return other if plain(one) == "cpu" else one
+        card = other if plain(one) == "cpu" else one
+        return card._replace(sure=False) if isinstance(card, Constant) and not decided else card
     return one if one == other or (plain(one) is not None and plain(one) == plain(other)) else None
 
 
 def is_on_card(value: Value) -> bool:
     return plain(value) == "cuda" or device_number(plain(value)) is not None
+
+
+def converted(name: str, known: list[Any]) -> Any:
+    """What a built-in makes of constants. `map` stands for `map(str, ...)`."""
+    match name, known:
+        case "str", [str() | int() | list() as value]:
+            return text if len(text := str(value)) < LONGEST else None
+        case "map", [_, list(items)]:
+            return list(map(str, items))
+        case "list" | "tuple", [list(items)]:
+            return items
+        case "range", [int()] | [int(), int()] if all(abs(bound) < LONGEST for bound in known):
+            return list(range(*known))
+    return None
 
 
 def folded(how: str, first: Any, rest: list[Any]) -> str | None:

@@ -1,0 +1,57 @@
+"""Whether a shell command is sure to run: the conditions and the functions around it."""
+
+import re
+
+from gpuprofile.doctor.scripts.shell_words import Command
+
+KEYWORDS = re.compile(r"if|then|elif|else|fi|do|done|while|until|esac|time|[!{}]")
+_ASKS = re.compile(r"\[\[?|test|\(\(.*|grep|command|which|type|hash|nvidia-smi|false|[\"$].*")
+_COUNTS_CARDS = re.compile(r"nvidia-smi.*(?:-L|--list-gpus|--query-gpu)|device_count")
+
+
+class Flow:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.conditions = 0  # the `if` and `case` that are open
+        self.follows_test = False
+        self._groups: list[tuple[str, bool]] = []  # each open brace: its function, and whether it runs
+        self._defined = ""
+        self._has_counted = self._may_have_left = False  # it has counted the cards, and then may exit
+
+    @property
+    def sure(self) -> bool:
+        in_doubt = self.conditions or self.follows_test or self._may_have_left
+        return not in_doubt and all(runs for _, runs in self._groups)
+
+    @property
+    def in_function(self) -> bool:
+        return any(function for function, _ in self._groups)
+
+    def keyword(self, word: str) -> None:
+        self.conditions = max(self.conditions + (word in ("if", "case")) - (word in ("fi", "esac")), 0)
+        if word == "{":
+            name, self._defined = self._defined, ""
+            self._groups.append((name, self._is_called(name) if name else not self.follows_test))
+        elif word == "}" and self._groups:
+            self._groups.pop()
+
+    def definition(self, words: list[str], end: str) -> int:
+        """How many of the words begin a function: `function NAME`, or `NAME` before `()`."""
+        count = 2 if words[:1] == ["function"] and words[1:] else int(len(words) == 1 and end == "(")
+        if count and KEYWORDS.fullmatch(words[count - 1]):
+            return 0
+        if count:
+            self._defined = words[count - 1]
+        return count
+
+    def after(self, command: Command) -> None:
+        """`cd work && ...` is expected to go on; `[ -n "$BIG" ] && ...` may not."""
+        name = next((word for word in command.words if not KEYWORDS.fullmatch(word)), "")
+        self._has_counted |= bool(_COUNTS_CARDS.search(" ".join(command.words)))
+        self._may_have_left |= name == "exit" and self._has_counted and not self.sure
+        asks = self.follows_test or "!" in command.words[:1] or bool(_ASKS.fullmatch(name))
+        self.follows_test = command.end == "||" or (command.end == "&&" and asks)
+
+    def _is_called(self, name: str) -> bool:
+        code = re.sub(r"(?m)^[ \t]*#.*", "", self.text)
+        return len(re.findall(rf"(?<![\w./-]){re.escape(name)}(?![\w./=-])", code)) > 1
