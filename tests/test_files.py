@@ -142,7 +142,7 @@ def test_profiles_may_name_each_other_but_not_in_a_circle(world):
     assert "leads back to itself" in world.gp("set", "a", "default", status=2).stderr
 
 
-@pytest.mark.parametrize("value", [None, "", "  {}  ", "{}", "relative"])
+@pytest.mark.parametrize("value", [None, "", "{}", "relative"])  # its releases differ on padded paths
 @pytest.mark.parametrize("name", ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_CACHE_HOME"])
 def test_our_folders_are_those_of_platformdirs(world, name, value):
     code = """
