@@ -24,6 +24,12 @@ def _pythons(world):
     return bare / "bin/python", empty / "bin/python", hooked / "bin/python", deep
 
 
+def _environ_of(world, cwd, *command):
+    environ = dict(line.split("=", 1) for line in world.run(*command, cwd=cwd).stdout.split("\0") if line)
+    assert environ[MASK] == "1"
+    return environ
+
+
 def warm_start(world):
     bare, empty, hooked, deep = _pythons(world)
     copied = make_venv(world.root / "copied")
@@ -36,19 +42,23 @@ def warm_start(world):
         world.write(world.root / f"{count}/gpuprofile/config.toml", profiles)
         home = {"XDG_CONFIG_HOME": str(world.root / str(count))}
         environs[count] = world.env | home
+    in_shell = _environ_of(world, deep, "bash", "-c", 'eval "$(gpuprofile init bash)"; cd .; env -0')
+    in_job = _environ_of(world, deep, "gpuprofile", "run", "gpu:1", "--", "env", "-0")
     contenders = {
         "bare": (bare, world.env),
         "a .pth file that imports an empty module": (empty, world.env),
         "warm python -c pass": (hooked, world.env),
         "  in a Python hooked by setup": (copied / "bin/python", world.env),
+        "  in a hooked shell": (hooked, in_shell),
         "  with 100 profiles": (hooked, environs[100]),
         "  with 1,000 profiles": (hooked, environs[1000]),
+        "  inside a job that holds its cards": (hooked, in_job),
     }
     times = in_turns(
         {name: timed([python, "-c", "pass"], env, deep) for name, (python, env) in contenders.items()}, 1000
     )
     for name in list(contenders)[1:]:
-        limits = () if "empty" in name or "1,000" in name else (1.07, 1.03)
+        limits = () if any(word in name for word in ("empty", "1,000", "job")) else (1.07, 1.03)
         yield ratio(f"{name} / bare venv", times[name], times["bare"], *limits)
 
 
