@@ -20,7 +20,6 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs import slurm_array
 from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, own_mask_warning, read_jobs
 from gpuprofile.jobs.journal import Journal, Result
-from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.slurm import SlurmRequest
 from gpuprofile.jobs.stopping import Stopped, stop_on_signals
 from gpuprofile.jobs.sweep import Sweep
@@ -151,15 +150,11 @@ def batch(
     stop_on_signals()
     with Machine() as machine:
         patience = None if timeout is None else parse_duration(timeout)
-        try:
-            runner = (
-                slurm_array.SlurmSweep(SlurmRequest(device, slurm_options, as_pool=True), max_gpus)
-                if slurm
-                else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
-            )
-        except CommandError as error:
-            error.status = 1
-            raise
+        runner = (
+            slurm_array.SlurmSweep(SlurmRequest(device, slurm_options, as_pool=True), max_gpus)
+            if slurm
+            else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
+        )
         with journal.opened(resume):
             slurm_array.recover(journal, resume)
             done = journal.succeeded()

@@ -10,7 +10,6 @@ from gpuprofile.cli.options import AsJson, Device
 from gpuprofile.cli.output import Piece, console, show, show_json, show_table, tell, text
 from gpuprofile.jobs import compare as contest
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
-from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.stopping import Stopped, stop_on_signals
 from gpuprofile.profiles.quantities import show_size
 
@@ -44,9 +43,6 @@ def compare(
 
         try:
             contenders = contest.compare(devices, command, runs, warmup, starting)
-        except CommandError as error:
-            error.status = 1
-            raise
         except Stopped as stop:
             raise typer.Exit(stop.status) from None
     for contender in contenders:

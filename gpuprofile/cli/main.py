@@ -42,7 +42,9 @@ def main() -> "NoReturn":
         status = 0
     except GpuProfileError as error:
         report(error)
-        usual = 125 if arguments[:1] == ["run"] else 2 if isinstance(error, SelectorError) else 1
+        usual = 2 if isinstance(error, SelectorError) else 1
+        if arguments[:1] == ["run"]:
+            usual = getattr(error, "run_status", 125)
         status = getattr(error, "status", usual)
     except KeyboardInterrupt:
         status = 130

@@ -35,9 +35,10 @@ def save(facts: Facts, path: str) -> None:
         raise FileError(
             f"cannot write {tilde(path)}: there is no folder {tilde(folder)}", hint="check the path"
         )
-    plain = _plain(facts, _anonymiser())
+    anonymise = _anonymiser()
+    plain = _plain(facts, anonymise)
     if facts.script:
-        plain["script"]["name"] = _anonymiser()(facts.script.name, "detail")
+        plain["script"]["name"] = anonymise(facts.script.name, "detail")
     document = {"format": FORMAT, "version": VERSION, "gpuprofile": gpuprofile.__version__, **plain}
     write_file(path, json.dumps(document, indent=1).encode() + b"\n")
 

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
@@ -39,6 +39,11 @@ def dotted(version: Sequence[int]) -> str:
     return ".".join(map(str, version))
 
 
+def major_of(version: str | None) -> str:
+    """`12` for `12.5.1`, and "" for what is not a version."""
+    return dotted(numbers(version)[:1])
+
+
 def within(version: Numbers, span: str) -> bool:
     """Whether the version is in `2.5-2.11`, patch releases included."""
     first, last = map(numbers, span.split("-"))
@@ -60,13 +65,18 @@ def ptx_branch(cuda: str | None) -> int | None:
     return branch
 
 
-def library_suffix(part: str, cuda: str | None) -> str | None:
+def _suffix(part: str, cuda: str | None) -> str | None:
     """`11` for cusolver under CUDA 12."""
     version = numbers(cuda)[:2]
     if len(version) == 2 and version <= (10, 0):
         return None if part == "cublasLt" else dotted(version)
     suffix: str | None = (_for_cuda("suffixes", cuda) or {}).get(part)
     return suffix
+
+
+def suffixes_of(parts: Iterable[str], cuda: str | None, cudnn: str | None) -> dict[str, str | None]:
+    """For these parts of CUDA, and for cuDNN."""
+    return {**{part: _suffix(part, cuda) for part in parts}, "cudnn": major_of(cudnn)}
 
 
 def library_name(part: str, suffix: str, on_windows: bool) -> str:

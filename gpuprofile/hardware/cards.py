@@ -60,6 +60,11 @@ class Card(NamedTuple):
         return not (self.lost or self.denied or self.split)
 
     @property
+    def computing(self) -> list[Process]:
+        """The listed processes, but for those that only draw."""
+        return [process for process in self.processes or () if not process.graphics]
+
+    @property
     def memory_free(self) -> int | None:
         if self.memory_total is None or self.memory_used is None:
             return None

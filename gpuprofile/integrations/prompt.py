@@ -11,7 +11,7 @@ from gpuprofile.integrations.dialects import DIALECTS, Posix
 from gpuprofile.startup.answers import asker
 from gpuprofile.startup.cache import cache_folder, host_file
 from gpuprofile.startup.record import read_record, recorded
-from gpuprofile.startup.rules import decide
+from gpuprofile.startup.rules import changed, decide
 from gpuprofile.startup.text import say
 
 TYPE_CHECKING = False
@@ -48,9 +48,7 @@ class _Decision:
         self.changes, self.notes, source = outcome["changes"], outcome["notes"], outcome["choice"]["source"]
         outranked = source in ("mask", "scheduler")
         self.active = outcome["choice"].get("device") or (source if outranked else None)
-        self.environ = {
-            name: value for name, value in {**environ, **self.changes}.items() if value is not None
-        }
+        self.environ = changed(environ, self.changes)
         record = read_record(self.environ.get(startup.STATE))
         self.holder = record.get("hold")
         self.ours = {
@@ -136,7 +134,7 @@ def for_hook(dialect: Posix, event: str) -> str:
     folder, pid = cache_folder() or startup.folders()[2], os.environ.get(SHELL, "").partition(":")[2]
     own_files = [host_file(folder, f"shell-{pid}"), host_file(folder, "stamp")]
     mail = _collect_mail(own_files[0], event)
-    environ = {name: value for name, value in {**os.environ, **mail}.items() if value is not None}
+    environ = changed(os.environ, mail)
     decision = _Decision(environ, int(pid) if pid.isdigit() else 0, False)
     decision.say_notes()
     decision.is_plain &= not mail

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.containers import beyond_reach, read_container_run
-from gpuprofile.selection.requests import Request, changed
+from gpuprofile.selection.requests import Request
+from gpuprofile.startup.rules import changed
 from gpuprofile.startup.text import say
 
 if TYPE_CHECKING:

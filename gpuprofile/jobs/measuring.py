@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from gpuprofile.hardware import sysfs
-from gpuprofile.hardware.cards import Card, Process
+from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.journal import shell_status
 from gpuprofile.jobs.run import CommandError
@@ -60,7 +60,7 @@ class Observer:
     def look_at_cards(self, cards: Sequence[Card]) -> None:
         self.looks += 1
         sizes = [
-            p.memory for card in cards if not card.split for p in _computing(card) if p.pid in self.run.pids
+            p.memory for card in cards if not card.split for p in card.computing if p.pid in self.run.pids
         ]
         if sizes:
             self.run.gpu_used = True
@@ -72,21 +72,17 @@ class Observer:
             self._look_for_others(card, self.before[card.key])
 
     def _look_for_others(self, card: Card, before: Card) -> None:
-        others = {p.pid for p in _computing(card) if p.pid not in self.run.pids and p.pid not in self.earlier}
-        newcomers = others - {process.pid for process in _computing(before)}
+        others = {p.pid for p in card.computing if p.pid not in self.run.pids and p.pid not in self.earlier}
+        newcomers = others - {process.pid for process in before.computing}
         if others - newcomers or any(map(psutil.pid_exists, newcomers)):
             self.run.shared_cards.add(card.label)
         # In a container the driver may list the job by its pid outside, or show only its memory.
-        grown = (card.memory_used or 0) - (before.memory_used or 0) > NOISE and not _computing(card)
+        grown = (card.memory_used or 0) - (before.memory_used or 0) > NOISE and not card.computing
         self.in_doubt |= grown or not all(map(psutil.pid_exists, newcomers))
 
     def conclude(self) -> None:
         if not self.run.gpu_used and self.looks and not self.in_doubt:
             self.run.gpu_used = False
-
-
-def _computing(card: Card) -> list[Process]:
-    return [process for process in card.processes or () if not process.graphics]
 
 
 def _resident(process: psutil.Process) -> int:

@@ -13,7 +13,7 @@ from gpuprofile.selection.requests import Request
 
 
 class CommandError(GpuProfileError):
-    """The command cannot be started. `status` is 126 or 127, as from `env`."""
+    """The command cannot be started. `run_status`, for `run` and for a sweep's job, is 126 or 127 as from `env`."""
 
     def __init__(self, name: str, code: int | None) -> None:
         missing = code in (errno.ENOENT, errno.ENOTDIR)
@@ -25,7 +25,7 @@ class CommandError(GpuProfileError):
             hint = "check its spelling and PATH" if missing else "chmod +x"
         reason = "not found" if missing else os.strerror(code or 0)
         super().__init__(f"cannot run {name!r}: {reason}", hint=hint)
-        self.status = 127 if missing else 126
+        self.run_status = 127 if missing else 126
 
 
 def run(spelling: str, command: Sequence[str], timeout: float | None, machine: Machine) -> NoReturn:

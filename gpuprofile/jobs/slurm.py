@@ -13,12 +13,11 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.run import become
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
-from gpuprofile.selection.requests import changed
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
 from gpuprofile.startup import CUDA, STATE
 from gpuprofile.startup.record import read_record, write_record
-from gpuprofile.startup.rules import decide
+from gpuprofile.startup.rules import changed, decide
 from gpuprofile.startup.text import say
 
 

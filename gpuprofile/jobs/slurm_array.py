@@ -145,7 +145,7 @@ def run_task(exchange: str) -> int:
         except OSError as error:
             failure = CommandError(command[0], error.errno)
             log.write(os.fsencode(f"gpuprofile: {failure}\n"))
-            status = failure.status
+            status = failure.run_status
     write_file(
         folder / f"{index}.ended", result_line(Result(job, status, time.monotonic() - began, cards)).encode()
     )

@@ -167,7 +167,7 @@ class Sweep:
             except OSError as error:
                 failure = CommandError(command[0], error.errno)
                 log.write(os.fsencode(f"gpuprofile: {failure}\n"))
-                _finish(Result(job, failure.status, 0, cards), claim, journal, progress)
+                _finish(Result(job, failure.run_status, 0, cards), claim, journal, progress)
                 return
             self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
         if claim:

@@ -18,7 +18,7 @@ def why_busy(card: Card, min_free: int | None = None, claimants: Collection[int]
         return "is lost" if card.lost else "is split" if card.split else "cannot be opened"
     if card.compute_mode == "prohibited":
         return "is prohibited"
-    computing = [process for process in card.processes or () if not process.graphics]
+    computing = card.computing
     if card.compute_mode == "exclusive" and (computing or claimants):
         return "is in exclusive use"
     if min_free is not None:

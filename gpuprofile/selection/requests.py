@@ -15,14 +15,10 @@ from gpuprofile.selection.sources import Sources, files_here
 from gpuprofile.startup import ORDER
 from gpuprofile.startup.claims import Claim, ClaimsError
 from gpuprofile.startup.picker import Picker, claim_if_free, picked_plan, wait_for_cards
-from gpuprofile.startup.rules import decide
+from gpuprofile.startup.rules import changed, decide
 
 if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Bounds, Changes, Outcome, Plan, Question
-
-
-def changed(environ: Mapping[str, str], changes: Changes) -> dict[str, str]:
-    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+    from gpuprofile.startup.shapes import Answer, Bounds, Outcome, Plan, Question
 
 
 class Request:

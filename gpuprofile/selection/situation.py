@@ -12,12 +12,11 @@ from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.profiles.selectors import Selector, parse_device
-from gpuprofile.selection.requests import changed
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here
 from gpuprofile.startup import MASKS, ORDER, PIN_FILE, STATE
 from gpuprofile.startup.record import read_record, recorded
-from gpuprofile.startup.rules import decide
+from gpuprofile.startup.rules import changed, decide
 
 if TYPE_CHECKING:
     from gpuprofile.startup.shapes import Choice, Outcome

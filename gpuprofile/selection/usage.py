@@ -64,9 +64,7 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
         ]
         shares = [share for share in dict.fromkeys(below) if share not in claims]  # not those that stand in
         work = why_busy(card)
-        computing = [
-            _process(p.pid, p.memory) for p in card.processes or () if not p.graphics and not card.split
-        ]
+        computing = [_process(p.pid, p.memory) for p in card.computing if not card.split]
         usage.append(
             Usage(
                 card,

@@ -122,13 +122,18 @@ class Helper:
         self.close()
 
 
+def time_limit(text: str, default: float) -> float:
+    """The seconds that a variable gives, up to a day."""
+    try:
+        seconds = float(text)
+    except ValueError:
+        return default
+    return min(seconds, 86400) if seconds > 0 else default
+
+
 def driver_timeout() -> float:
     """How long a command or a framework's import waits for the driver."""
-    try:
-        seconds = float(os.environ.get("GPUPROFILE_DRIVER_TIMEOUT", ""))
-    except ValueError:
-        return 45
-    return min(seconds, 86400) if seconds > 0 else 45
+    return time_limit(os.environ.get("GPUPROFILE_DRIVER_TIMEOUT", ""), 45)
 
 
 def ask_owner(python: str, function: str, *arguments: object) -> Any:

@@ -6,7 +6,7 @@ from .schedulers import SCHEDULERS_MASKS, find_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable, Collection
+    from typing import Callable, Collection, Mapping
 
     from .shapes import Answer, Ask, Changes, Choice, Environ, Outcome, Plan, Record
 
@@ -67,6 +67,10 @@ def decide(
             choice.update(device="cpu", instead_of=device)
     work.put({**plan.get("extras", {}), **masks})
     return work.outcome(choice, notes, variable, job)
+
+
+def changed(environ: "Mapping[str, str]", changes: "Changes") -> "dict[str, str]":
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
 def _masks_that_count(environ: "Environ", record: "Record", ask: "Ask") -> "Collection[str]":

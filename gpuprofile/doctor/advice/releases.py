@@ -7,7 +7,7 @@ from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstall
 from gpuprofile.doctor.facts import TITLES, Build, Facts, Framework
 from gpuprofile.doctor.findings import USE_CPU, Remedy
-from gpuprofile.doctor.tables import Numbers, Release, dotted, numbers
+from gpuprofile.doctor.tables import Numbers, Release, dotted, major_of, numbers
 
 
 class Offer(NamedTuple):
@@ -147,7 +147,7 @@ def requirements(framework: Framework, version: str | None, cuda: str | None) ->
         index = tables.table("releases")["torch"]["index"] + "cu" + dotted(numbers(cuda)[:2]).replace(".", "")
         return [f"torch{pin}", *(["--index-url", index] if cuda else [])]
     if framework == "jax":
-        return [f"jax[cuda{dotted(numbers(cuda)[:1]) or 12}]{pin}"]
+        return [f"jax[cuda{major_of(cuda) or 12}]{pin}"]
     if not release or tables.has_cuda_extra(release):
         return [f"tensorflow[and-cuda]{pin}"]
     plain = numbers(release) >= numbers(tables.table("releases")["tensorflow"]["plain_name_has_cuda"])
@@ -155,7 +155,7 @@ def requirements(framework: Framework, version: str | None, cuda: str | None) ->
 
 
 def older_cudnn(cuda: str | None) -> str:
-    return f"nvidia-cudnn-cu{dotted(numbers(cuda)[:1]) or 12}<{tables.first_narrow_cudnn()}"
+    return f"nvidia-cudnn-cu{major_of(cuda) or 12}<{tables.first_narrow_cudnn()}"
 
 
 def first_with_code(framework: Framework, capability: Numbers) -> str | None:

@@ -8,7 +8,7 @@ from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstal
 from gpuprofile.doctor.facts import TITLES, VENDOR_OF, VENDORS, Build, Facts
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene, named
-from gpuprofile.doctor.tables import Numbers, dotted, numbers
+from gpuprofile.doctor.tables import Numbers, dotted, major_of, numbers
 from gpuprofile.hardware.cards import Card
 
 # `tensorflow` is an empty shell that pulls these in on some systems.
@@ -21,9 +21,13 @@ def _capability(scene: Scene) -> Numbers | None:
     return next((card.capability for card in scene.visible), None)
 
 
+def _installed(build: Build) -> str:
+    return ", ".join(f"{name} {version}" for name, version in sorted(build.own_distributions.items()))
+
+
 def install(scene: Scene, build: Build) -> Iterator[Finding]:
     facts, own = scene.facts, build.own_distributions
-    installed = ", ".join(f"{name} {version}" for name, version in sorted(own.items()))
+    installed = _installed(build)
     if build.absent:
         evidence = lines(f"missing: {', '.join(build.absent)}", installed and f"installed: {installed}")
         remedy = Remedy("install it again", _reinstall(scene, build, build.version))
@@ -44,7 +48,7 @@ def install(scene: Scene, build: Build) -> Iterator[Finding]:
         yield Finding("install-broken", why, (f"installed: {installed}",), remedy)
     cudnns = sorted(name for name in build.distributions if name.startswith("nvidia-cudnn"))
     if len(cudnns) > 1 and build.backend == "cuda":
-        wanted = f"nvidia-cudnn-cu{dotted(numbers(build.cuda)[:1])}"
+        wanted = f"nvidia-cudnn-cu{major_of(build.cuda)}"
         pinned = f"{wanted}=={build.distributions[wanted]}" if wanted in cudnns else wanted
         yield Finding(
             "install-broken",
@@ -226,7 +230,7 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
         message = f"{named(cards[0])} is too old for every GPU build of {TITLES[build.framework]}"
         yield Finding("gpu-too-old", message, (_capability_line(cards[0]),), remedy)
         return
-    installed = ", ".join(f"{name} {version}" for name, version in sorted(build.own_distributions.items()))
+    installed = _installed(build)
     yield Finding(
         "cpu-build",
         f"{build.title} is built for {VENDORS[built_for]} cards only"

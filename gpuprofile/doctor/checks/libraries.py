@@ -9,7 +9,7 @@ from gpuprofile.doctor.advice.commands import folder_of, pip_install, search_fir
 from gpuprofile.doctor.facts import Build, Facts, Library
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
-from gpuprofile.doctor.tables import dotted, numbers
+from gpuprofile.doctor.tables import dotted, major_of, numbers
 
 _NEEDS_NVML_FROM = (2, 22)  # TensorFlow
 
@@ -61,9 +61,9 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
         packages.append(f"cudatoolkit={build.cuda}" if numbers(build.cuda) < (12,) else "cuda-libraries")
     if build.cudnn and any("cudnn" in library.name for library in absent):
         parts.append(f"cuDNN {dotted(numbers(build.cudnn)[:2])}")
-        packages.append(f"cudnn={dotted(numbers(build.cudnn)[:1])}")
+        packages.append(f"cudnn={major_of(build.cudnn)}")
     if numbers(build.cuda) >= (12,):
-        packages.append(f"cuda-version={dotted(numbers(build.cuda)[:1])}")
+        packages.append(f"cuda-version={major_of(build.cuda)}")
     path = "PATH" if host.system == "windows" else "LD_LIBRARY_PATH"
     advice = f"install {' and '.join(parts) or 'them'}, on {path}"
     if others := _tensorflows_for(facts, build, absent):
@@ -88,8 +88,7 @@ def _tensorflows_for(facts: Facts, build: Build, absent: list[Library]) -> str |
     parts = [match[1] for lib in build.libraries if (match := re.match(r"(?:lib)?(cu[a-zL]+)", lib.name))]
     on_windows, versions = facts.host.system == "windows", []
     for row in tables.releases("tensorflow"):
-        suffixes = {part: tables.library_suffix(part, row.cuda) for part in parts}
-        suffixes["cudnn"] = dotted(numbers(row.cudnn)[:1])
+        suffixes = tables.suffixes_of(parts, row.cuda, row.cudnn)
         names = [tables.library_name(part, suffix, on_windows) for part, suffix in suffixes.items() if suffix]
         if all(any(path.endswith(name) for path in here) for name in names):
             versions += row.versions.split("-")
@@ -113,7 +112,7 @@ def version(scene: Scene, build: Build) -> Iterator[Finding]:
         advice = f"put {title} {dotted(wanted)}, or a later {wanted[0]}.x, first on the search path"
         remedy = Remedy(advice)
         if "site-packages" in folder:
-            package = f"nvidia-{part.lower()}-cu{dotted(numbers(build.cuda)[:1])}"
+            package = f"nvidia-{part.lower()}-cu{major_of(build.cuda)}"
             remedy = Remedy(f"upgrade {title}", pip_install(facts, f"{package}~={dotted(wanted)}"))
         elif any(name.startswith("nvidia-") for name in build.distributions) and facts.host.system == "linux":
             advice = f"take {folder} off LD_LIBRARY_PATH, so that pip's {title} is found"

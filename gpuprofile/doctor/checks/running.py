@@ -34,7 +34,7 @@ def _shut(card: Card) -> str | None:
     """Why a new program has no room on the card."""
     if card.compute_mode == "prohibited":
         return "is in prohibited compute mode"
-    if card.compute_mode == "exclusive" and any(not process.graphics for process in card.processes or ()):
+    if card.compute_mode == "exclusive" and card.computing:
         return "is in exclusive mode, and taken"
     free, total = card.memory_free, card.memory_total or 0
     if free is None or card.shares_host_memory or card.integrated:

@@ -81,8 +81,7 @@ def _libraries(
 ) -> tuple[Library, ...]:
     """The plugin loads pip's copies before the loader is asked."""
     parts = ("cudart", "cublas", "cufft", "cusolver", "cusparse", *extra)
-    suffixes = {part: tables.library_suffix(part, build.cuda) for part in parts}
-    suffixes["cudnn"] = tables.dotted(tables.numbers(build.cudnn)[:1])
+    suffixes = tables.suffixes_of(parts, build.cuda, build.cudnn)
     pip, loader = packages.pip_libraries, packages.loader
     first, then = (pip, packages.conda_libraries) if is_plugin else ([], pip + packages.conda_libraries)
     found = {

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import IO
 
 from gpuprofile.doctor.facts import Framework, Probe
+from gpuprofile.startup.helper import time_limit
 
 MARKER = "gpuprofile-probe "
 PATIENCE = 120.0
@@ -73,18 +74,10 @@ os._exit(0)
 """
 
 
-def patience(environ: Mapping[str, str]) -> float:
-    try:
-        seconds = float(environ.get("GPUPROFILE_PROBE_TIMEOUT", ""))
-    except ValueError:
-        return PATIENCE
-    return min(seconds, 86400) if seconds > 0 else PATIENCE
-
-
 def run_probe(framework: Framework, python: str, environ: Mapping[str, str]) -> Probe:
     """`environ` has the choice applied. The probe takes little memory, since others may be on the card."""
     modest = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    seconds = patience(environ)
+    seconds = time_limit(environ.get("GPUPROFILE_PROBE_TIMEOUT", ""), PATIENCE)
     # A file, not a pipe: a grandchild, or a child stuck in the driver, would keep a pipe open.
     with tempfile.TemporaryFile() as output:
         command = [python, "-c", _START + _PROGRAMS[framework] + _END]

@@ -108,13 +108,14 @@ def _libraries(
 ) -> tuple[Library, ...]:
     loader, version = packages.loader, numbers(build.version)
     parts = ["cudart", "cublas", "cublasLt", "cufft", "cusolver", "cusparse"]
-    suffixes = {
-        part: _suffix(header.get(f"TF_{part.removesuffix('Lt').upper()}_VERSION"))
-        or tables.library_suffix(part, build.cuda)
-        for part in (parts + ["curand"] * (version < (2, 12)))
-        if part != "cublasLt" or numbers(build.cuda) >= (11,)
-    }
-    suffixes["cudnn"] = tables.dotted(numbers(build.cudnn)[:1])
+    if numbers(build.cuda) < (11,):
+        parts.remove("cublasLt")
+    if version < (2, 12):
+        parts.append("curand")
+    suffixes = tables.suffixes_of(parts, build.cuda, build.cudnn)
+    for part in parts:
+        if stated := _suffix(header.get(f"TF_{part.removesuffix('Lt').upper()}_VERSION")):
+            suffixes[part] = stated
     names = [loader.file_name(part, suffix) for part, suffix in suffixes.items() if suffix]
     then: list[str]
     if loader.on_windows:
