@@ -4,7 +4,7 @@ import statistics
 
 from benchmarks.turns import Row, in_turns, ratio, timed
 from support.install import call, make_venv, site_of
-from support.world import MASK
+from support.world import MASK, environ_in
 
 
 def _pythons(world):
@@ -25,7 +25,7 @@ def _pythons(world):
 
 
 def _environ_of(world, cwd, *command):
-    environ = dict(line.split("=", 1) for line in world.run(*command, cwd=cwd).stdout.split("\0") if line)
+    environ = environ_in(world.run(*command, cwd=cwd).stdout)
     assert environ[MASK] == "1"
     return environ
 

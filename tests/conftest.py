@@ -22,9 +22,8 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """One folder for the whole run, shared with xdist's workers, and open to the other users that tests make."""
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        if (
-            signal.getsignal(number) == signal.SIG_IGN
-        ):  # as behind & or nohup, and children would inherit that
+        # Behind & or nohup these are ignored, and children would inherit that.
+        if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     if "GPUPROFILE_TEST_RUN" not in os.environ:
         folder = os.environ["GPUPROFILE_TEST_RUN"] = os.path.realpath(tempfile.mkdtemp(prefix="gp"))

@@ -4,12 +4,11 @@ import os
 import resource
 import shutil
 
-import psutil
 import pytest
 
 from gpuprofile.startup.cache import MAX_ENTRIES, write_entry
 from support.install import make_venv
-from support.world import MASK, RTX_4090, STATE, eventually
+from support.world import MASK, RTX_4090, STATE, eventually, is_gone
 
 PRINT_MASK = f"import os; print(os.environ.get('{MASK}'))"
 PRINT_MODULES = "import sys; print(*sorted(sys.modules))"
@@ -183,9 +182,7 @@ def test_a_driver_that_hangs_delays_one_start_and_numbers_are_used_as_written(wo
     world.default("gpu:0")
     assert mask_and_noise(world) == mask_and_noise(world) == ("0", "")
     [(helper, _)] = world.driver_calls()
-    eventually(
-        lambda: not psutil.pid_exists(helper) or psutil.Process(helper).status() == psutil.STATUS_ZOMBIE
-    )
+    eventually(lambda: is_gone(helper))
 
 
 def test_a_name_that_the_driver_was_too_slow_for_is_settled_at_the_import(world):

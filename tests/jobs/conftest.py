@@ -2,7 +2,6 @@ import pytest
 
 from support.docker import engine  # noqa: F401
 from support.slurm import cluster, slurm  # noqa: F401
-from support.users import users  # noqa: F401
 
 
 @pytest.fixture

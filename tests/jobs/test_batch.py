@@ -5,11 +5,10 @@ import json
 import signal
 
 import pexpect
-import psutil
 import pytest
 
 from support.queueing import at_once, claimed, finish, gated, has_started, hold, waits
-from support.world import MASK, eventually
+from support.world import MASK, eventually, is_gone
 
 LOGS = "gpuprofile-logs/jobs"
 
@@ -25,13 +24,6 @@ def logs(world, folder=LOGS):
 
 def journal(world):
     return [json.loads(line) for line in (world.cwd / LOGS / "journal.jsonl").read_text().splitlines()]
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_jobs_spread_over_the_free_cards_and_the_next_takes_the_first_to_come_free(server):

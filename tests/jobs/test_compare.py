@@ -3,13 +3,12 @@
 import json
 import signal
 
-import psutil
 import pytest
 
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
 from gpuprofile.jobs.measuring import Run
 from support.queueing import claimed, gated, has_started
-from support.world import MASK, eventually
+from support.world import MASK, eventually, is_gone
 
 ONCE = ("--runs", "1", "--warmup", "0")
 
@@ -150,8 +149,8 @@ def test_a_run_holds_a_claim_and_ends_with_the_comparison(server):
     comparing = server.start(
         "gpuprofile", "compare", "auto", "cpu", "--", "sh", "-c", f"sh -c '{gated(0)}'; true"
     )
-    job = psutil.Process(*has_started(server, 0))
+    [pid] = has_started(server, 0)
     assert claimed(server) == [2]
     comparing.send_signal(signal.SIGTERM)
     assert comparing.wait(60) == 143
-    eventually(lambda: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: is_gone(pid))

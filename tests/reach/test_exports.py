@@ -6,7 +6,7 @@ import pytest
 
 from gpuprofile.integrations.dialects import DIALECTS
 from support.shells import prepare
-from support.world import MASK, RTX_3060, RTX_4090, names_in
+from support.world import MASK, RTX_3060, RTX_4090, environ_in, names_in
 
 SOURCE = {"sh": ". ./vars", "pwsh": ". ./vars.ps1"}
 ALPHABET = [*"'\"\\`$!%&|;<>(){}[]*?~#= \t\n\rab-é\u2019\u201c\U0001f600", "$(touch ran)", "\x1b[2J"]
@@ -29,7 +29,7 @@ def test_quoting_round_trips(world, name):
     generator = random.Random(7)
     values = {f"V{n}": "".join(generator.choices(ALPHABET, k=generator.randint(1, 12))) for n in range(300)}
     listing = sourcing(world, name, DIALECTS[name].script(values), "env -0")
-    seen = dict(pair.split("=", 1) for pair in listing.split("\0") if pair)
+    seen = environ_in(listing)
     assert {key: seen.get(key) for key in values} == values
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.install import make_venv, site_of
 from support.rigs import program, rig
 from support.shells import prepare
-from support.world import MASK, ORDER, RTX_3060, STATE
+from support.world import MASK, ORDER, RTX_3060, STATE, environ_in
 
 GENERATOR = "/usr/lib/systemd/user-environment-generators/30-systemd-environment-d-generator"
 
@@ -197,7 +197,7 @@ def desktop(world):
     """The environment that systemd would give the desktop."""
     printed = world.run(program(GENERATOR), env={"XDG_CONFIG_HOME": world.home / ".config"}).stdout
     listing = world.run("bash", "-ac", f"{printed}\nexec env -0").stdout
-    pairs = dict(pair.split("=", 1) for pair in listing.split("\0") if pair)
+    pairs = environ_in(listing)
     return {name: value for name, value in pairs.items() if name not in ("PATH", "PWD", "SHLVL")}
 
 

@@ -6,7 +6,7 @@ import pexpect
 
 from gpuprofile.integrations.dialects import DIALECTS
 from support.rigs import program, rig
-from support.world import MASK
+from support.world import MASK, environ_in
 
 SHELLS = ["bash", "bash4", "zsh", "fish", "pwsh"]
 
@@ -101,7 +101,7 @@ class Shell:
     def environ(self, before=""):
         """What a native program gets. `before` is typed on the same line."""
         listing = self.output(f"{before}; env -0" if before else "env -0")
-        return dict(pair.split("=", 1) for pair in listing.split("\0") if "=" in pair)
+        return environ_in(listing)
 
     def mask(self, before=""):
         return self.environ(before).get(MASK)

@@ -25,6 +25,18 @@ PRINT_ENVIRON = "import json, os; print(json.dumps(dict(os.environ)))"
 RUN_CUDA_DEVICES = "import subprocess; subprocess.run('cuda-devices', stderr=subprocess.DEVNULL)"
 
 
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def environ_in(listing):
+    """What `env -0` printed."""
+    return dict(pair.split("=", 1) for pair in listing.split("\0") if "=" in pair)
+
+
 def eventually(check, seconds=30):
     """Wait for something to become true. The bound only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
