@@ -13,7 +13,7 @@ from gpuprofile.selection.pool import answering
 from gpuprofile.selection.requests import Request
 from gpuprofile.selection.situation import Selection, Situation, selection_of
 from gpuprofile.startup.answers import asker
-from gpuprofile.startup.arrival import catch_up, held_record
+from gpuprofile.startup.frameworks.imports import catch_up, held_record
 from gpuprofile.startup.record import read_record, write_record
 from gpuprofile.startup.rules import decide
 

@@ -39,7 +39,7 @@ def test_imports_run_down_and_never_up():
     assert upward == []
 
 
-@pytest.mark.parametrize("pattern", ["startup/*.py", "integrations/undo.py"])
+@pytest.mark.parametrize("pattern", ["startup/**/*.py", "integrations/undo.py"])
 def test_code_that_runs_in_other_pythons_needs_only_the_standard_library_of_3_7(pattern):
     for path in (ROOT / "gpuprofile").glob(pattern):
         assert {name.split(".")[0] for name in imports(path)} <= sys.stdlib_module_names, path

@@ -63,7 +63,7 @@ class PythonHook:
 
     def make(self, manifest: Manifest) -> None:
         *parts, (module, code), (pth, line) = _files(self.place).items()
-        folder = parts[0][0].parent
+        folder = self.place / f"{COPY}_parts"
         with manifest.changing("tree", folder):
             for path, data in parts:
                 if current_bytes(path) != data:

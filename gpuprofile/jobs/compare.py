@@ -9,7 +9,7 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.launch import Launcher
 from gpuprofile.jobs.measuring import Observer, Run, measure
 from gpuprofile.jobs.run import check_findable
-from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.busy import why_busy
 from gpuprofile.selection.requests import Request
 
 SMALLEST_DIFFERENCE = 0.03  # of the median: below it, even steady times are a tie
@@ -85,7 +85,7 @@ def compare(
         launchers = [Launcher(request, command, said) for request in requests]
         for request in requests:
             request.check()
-            check_findable(command[0], request.plan["extras"])
+            check_findable(command[0], request.extras)
         contenders = [Contender(r.name, r.selector.kind == "cpu", warmups=warmups) for r in requests]
         # Memory and load are judged only now: later they may be what our own last run has left.
         busy = {card.label for card in machine.inventory.cards if why_busy(card)}

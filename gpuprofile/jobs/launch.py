@@ -34,9 +34,7 @@ class Launcher:
             cards = [] if self.request.selector.kind == "cpu" else self.request.cards(outcome)
             if self.request.selector.kind != "cpu" and not cards:
                 raise UnavailableError("no card can be handed to the container", hint="gpuprofile doctor")
-            command = self.container.with_cards(
-                cards, {name: environ[name] for name in self.request.plan["extras"]}
-            )
+            command = self.container.with_cards(cards, {name: environ[name] for name in self.request.extras})
             if cards and self.container.detached:
                 notes.append(
                     "a detached container outlives its claim, so others may be given its cards (try: no -d)"

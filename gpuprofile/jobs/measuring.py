@@ -18,7 +18,7 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.journal import shell_status
 from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.stopping import end_families, family_of, undisturbed
-from gpuprofile.selection.freedom import NOISE
+from gpuprofile.selection.busy import NOISE
 
 SAMPLE_EVERY = 0.05
 TAIL_BYTES, TAIL_LINES = 8192, 15

@@ -32,7 +32,7 @@ def run(spelling: str, command: Sequence[str], timeout: float | None, machine: M
     with machine:
         request = Request(spelling, os.environ, machine)
         launcher = Launcher(request, command)
-        check_findable(command[0], request.plan["extras"])
+        check_findable(command[0], request.extras)
         way_out = "To go on without a card: gpuprofile run cpu"
         outcome, claim = request.grant(" ".join(command), timeout, way_out)
         command, environ = launcher.prepare(outcome)

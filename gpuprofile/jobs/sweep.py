@@ -21,8 +21,8 @@ from gpuprofile.jobs.launch import Launcher
 from gpuprofile.jobs.run import CommandError, check_findable
 from gpuprofile.jobs.stopping import end_families, undisturbed
 from gpuprofile.selection.requests import Request
-from gpuprofile.startup.claims import Claim, ClaimsError
-from gpuprofile.startup.picker import Picker
+from gpuprofile.startup.queue.claims import Claim, ClaimsError
+from gpuprofile.startup.queue.picker import Picker
 from gpuprofile.startup.text import duration
 from gpuprofile.textfile import write_error
 
@@ -70,7 +70,7 @@ class Sweep:
         for job in jobs[:1]:
             Launcher(request, self._arguments(job))
         if len(programs := {job.command[0] for job in jobs if isinstance(job.command, list)}) == 1:
-            check_findable(programs.pop(), request.plan["extras"])
+            check_findable(programs.pop(), request.extras)
         if self._pool:
             self._pool.check()
             check_max_gpus(max_gpus, self._pool.need)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.variables import memory_variables
-from gpuprofile.startup.caps import jax_has_own_cap, torch_has_own_cap
+from gpuprofile.startup.frameworks.caps import jax_has_own_cap, torch_has_own_cap
 
 NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 

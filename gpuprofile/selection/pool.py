@@ -13,12 +13,12 @@ from gpuprofile.hardware.masks import one_instance_only
 from gpuprofile.profiles.quantities import MIB, show_size
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection import allocation
-from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.busy import why_busy
 from gpuprofile.selection.matching import listing, match
 from gpuprofile.selection.resolver import fits, selector_of
 from gpuprofile.selection.sources import Sources
 from gpuprofile.selection.variables import masks_for
-from gpuprofile.startup.claims import default_folder, held_claims
+from gpuprofile.startup.queue.claims import default_folder, held_claims
 from gpuprofile.startup.text import printable
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from gpuprofile.selection.pool import CardPool, answering
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
 from gpuprofile.startup import ORDER
-from gpuprofile.startup.claims import Claim, ClaimsError
-from gpuprofile.startup.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from gpuprofile.startup.queue.claims import Claim, ClaimsError
+from gpuprofile.startup.queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
 from gpuprofile.startup.rules import changed, decide
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class Request:
         self._resolver = Resolver(self.sources, machine)
         self.unclaimed = decide(environ, self._resolve, spelling)
         self.choice = self.plan["choice"]
+        self.extras = self.plan["extras"]
         self.selector = selector_of(self.choice)
         self.name = self.choice.get("profile") or str(self.selector)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.processes import look_up
-from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.busy import why_busy
 from gpuprofile.selection.pool import claims_folder, reserved_cards
 from gpuprofile.selection.sources import Sources
-from gpuprofile.startup.claims import held_claims, number
-from gpuprofile.startup.tickets import waiters
+from gpuprofile.startup.queue.claims import held_claims, number
+from gpuprofile.startup.queue.tickets import waiters
 
 
 class User(NamedTuple):

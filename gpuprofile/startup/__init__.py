@@ -53,15 +53,15 @@ def getenv(name: str) -> str:
 def folders() -> "list[str]":
     """The folders of the system store, the user store and the cache, where platformdirs puts them."""
     if sys.platform == "win32":
-        from . import elsewhere
+        from .system import folders as other_systems
 
-        return elsewhere.windows_folders()
+        return other_systems.windows_folders()
     home = getenv("HOME") or os.path.expanduser("~")
     found = ["/etc/xdg", home + "/.config", home + "/.cache"]
     if sys.platform == "darwin":
-        from . import elsewhere
+        from .system import folders as other_systems
 
-        found = elsewhere.macos_folders(home)
+        found = other_systems.macos_folders(home)
     for place, name in enumerate(("XDG_CONFIG_DIRS", "XDG_CONFIG_HOME", "XDG_CACHE_HOME")):
         given = getenv(name)
         if given and not place:  # a list, of which the first that is absolute counts
@@ -128,9 +128,9 @@ def find_files(places: "list[str]", prefix: str = "", script: str = "") -> "list
 
 def boot_id() -> bytes:
     if sys.platform != "linux":
-        from . import elsewhere
+        from .system import folders as other_systems
 
-        return elsewhere.boot_id()
+        return other_systems.boot_id()
     try:
         descriptor = os.open("/proc/sys/kernel/random/boot_id", 0)
     except OSError:
@@ -170,7 +170,7 @@ def new_hook(owner: "Owner", prefix: str = "", script: str = "") -> "Hook":
     ) -> "ModuleSpec | None":
         if f" {name} " not in WATCHED:
             return None
-        from .watcher import watch
+        from .frameworks.watcher import watch
 
         return watch(hook, name, path, target)
 

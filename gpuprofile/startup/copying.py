@@ -38,11 +38,11 @@ def copy_as(name: str, *owner: str) -> dict[str, bytes]:
     """Files by relative path. `owner` is the arguments of `start`."""
     assert sys.version_info >= (3, 10)  # the installed gpuprofile runs this, never a hooked Python
     folder = Path(__file__).parent
-    parts = sorted(path for path in folder.glob("*.py") if path.stem not in ("__init__", "copying", "shapes"))
+    parts = sorted({*folder.rglob("*.py")} - {folder / "__init__.py", folder / "copying.py"})
     warm = ast.unparse(_Lighten().visit(ast.parse((folder / "__init__.py").read_text("utf-8"))))
     head = "# Made from gpuprofile/startup/__init__.py, which has the comments.\n"
     tail = LAST_LINES.format(arguments=", ".join(map(ascii, owner)))
     return {
-        **{f"{name}_parts/{path.name}": path.read_bytes() for path in parts},
+        **{f"{name}_parts/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in parts},
         f"{name}.py": (head + warm + tail).encode(),
     }

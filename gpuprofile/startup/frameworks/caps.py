@@ -9,14 +9,14 @@ from __future__ import annotations
 import os
 import sys
 
-from .text import say
+from ..text import say
 from .watcher import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .shapes import Hook
+    from ..shapes import Hook
 
 JAX_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 TORCH_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -132,7 +132,7 @@ def _cap_jax(hook: Hook) -> None:
     generate = client.generate_pjrt_gpu_plugin_options
 
     def largest_card() -> int:
-        from .helper import ask_owner
+        from ..helper import ask_owner
 
         return int(max(ask_owner(hook.owner[0], "visible_memory")))
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpuprofile.hardware.cards import Card, Process
 from gpuprofile.profiles.quantities import GIB, MIB
-from gpuprofile.selection.freedom import why_busy
+from gpuprofile.selection.busy import why_busy
 
 NO_ONE = 1 << 23  # above any pid
 IDLE = Card("nvidia", 0, memory_total=80 * GIB, memory_used=0, memory_reserved=480 * MIB, processes=())

@@ -9,13 +9,13 @@ import os
 import sys
 import time
 
-from .cache import remove
+from ..cache import remove
+from ..system import try_lock
 from .claims import create_shared, is_locked, number, open_shared, read_text, signature, write_text
-from .system import try_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Record, Terms
+    from ..shapes import Record, Terms
 
 PREFIX = "ticket-"
 STALE_AFTER = 3.0

@@ -9,17 +9,17 @@ from __future__ import annotations
 import os
 import time
 
-from . import USER
+from .. import USER
+from ..system import user_name
+from ..text import duration, printable, say
 from .claims import Claim, ClaimsError, describe, held_claims, number, prepare
-from .system import user_name
-from .text import duration, printable, say
 from .tickets import Ticket, Watch, scopes_of, ticket_names, waiters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Dict, List
 
-    from .shapes import Plan, Pool, Record, Terms
+    from ..shapes import Plan, Pool, Record, Terms
 
     Held = Dict[str, List[Record]]
 

@@ -11,14 +11,14 @@ import stat
 import sys
 import time
 
-from . import USER
-from .record import read_record, write_record
-from .system import OPEN_FLAGS, raised, try_lock, unlock, user_name
-from .text import duration, printable
+from .. import USER
+from ..record import read_record, write_record
+from ..system import OPEN_FLAGS, raised, try_lock, unlock, user_name
+from ..text import duration, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .shapes import Record, Terms
+    from ..shapes import Record, Terms
 
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100

@@ -3,7 +3,7 @@
 import os
 import time
 
-from . import getenv
+from .. import getenv
 
 
 def windows_folders() -> "list[str]":

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable, Sequence
 
-    from .shapes import Hook
+    from ..shapes import Hook
 
     Execute = Callable[[ModuleType], None]
     Around = Callable[[ModuleType, Execute], None]
@@ -20,7 +20,7 @@ _finding: set[str] = set()
 
 def watch(hook: Hook, name: str, path: Sequence[str] | None, target: object) -> ModuleSpec | None:
     def around(module: ModuleType, execute: Execute) -> None:
-        from .arrival import on_import
+        from .imports import on_import
 
         on_import(hook, name, module, execute)
 

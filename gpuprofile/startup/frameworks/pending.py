@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 import sys
 
-from . import MASKS, ORDER, STATE, apply
-from .answers import asker
-from .claims import ClaimsError
-from .helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
-from .picker import Picker, claim_if_free, picked_plan, wait_for_cards
-from .record import read_record, recorded, write_record
-from .rules import decide
-from .text import say
+from .. import MASKS, ORDER, STATE, apply
+from ..answers import asker
+from ..helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
+from ..queue.claims import ClaimsError
+from ..queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from ..record import read_record, recorded, write_record
+from ..rules import decide
+from ..text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .shapes import Answer, Bounds, Choice, Hook, Plan, Pool, Question, Terms
+    from ..shapes import Answer, Bounds, Choice, Hook, Plan, Pool, Question, Terms
 
 ABOUT_THE_MACHINE = ("slurm", "vendors")
 
@@ -35,7 +35,7 @@ def settle(hook: Hook) -> None:
 
 def _settle_name(hook: Hook) -> None:
     """Ask again, now with patience. The held choice goes first, and this start's sources after it."""
-    from .arrival import hold
+    from .imports import hold
 
     def ask(question: Question) -> Answer:
         if question[0] in ABOUT_THE_MACHINE:

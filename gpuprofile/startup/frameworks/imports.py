@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import sys
 
-from . import CUDA, FRAMEWORKS, MASKS, STATE, apply
-from .answers import asker
-from .record import hold_fields, read_record, recorded, write_record
-from .rules import decide
-from .schedulers import find_job
-from .text import say
+from .. import CUDA, FRAMEWORKS, MASKS, STATE, apply
+from ..answers import asker
+from ..record import hold_fields, read_record, recorded, write_record
+from ..rules import decide
+from ..schedulers import find_job
+from ..text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
     from typing import Callable
 
-    from .shapes import Hook
+    from ..shapes import Hook
 
 JAX_ON_CPU = "jax on cpu"
 
@@ -135,7 +135,7 @@ def _say_if_overridden(hook: Hook, pid: int) -> None:
 
 
 def _require(hook: Hook, framework: str) -> None:
-    from .helper import RefusedError, ask_owner, this_python
+    from ..helper import RefusedError, ask_owner, this_python
 
     try:
         ask_owner(

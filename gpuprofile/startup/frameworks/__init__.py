@@ -1,0 +1,1 @@
+"""What happens when a program imports a GPU framework or a launcher."""
