@@ -103,9 +103,8 @@ def _run_once(launcher: Launcher, machine: Machine, busy: set[str], earlier: set
     request = launcher.request
     if machine.inventory.cards:
         machine.read()
-    outcome, claim = request.grant(
-        " ".join(launcher.command), None, "To go on without waiting, name the cards"
-    )
+    way_out = "To go on without waiting, name the cards"
+    outcome, claim = request.grant(" ".join(launcher.command), None, way_out)
     try:
         command, environ = launcher.prepare(outcome)
         given = [] if request.selector.kind == "cpu" else request.cards(outcome)

@@ -69,26 +69,25 @@ def read_jobs(path: str) -> list[Job]:
         ) from None
     if len(data) > MAX_BYTES:
         raise FileError(f"{tilde(path)} is larger than 256 MiB", hint="a file with one command a line")
-    lines: list[tuple[int, str]] = []
-    continued = False
+    lines: dict[int, str] = {}  # by the number of each one's first line
+    first, continued = 0, False
     for number, raw in enumerate(decode(data, path)[0].split("\n"), 1):
         tidy = _PASTED.sub(lambda match: match[1] or (" " if match[2] else ""), raw)
         line = tidy.strip()
         if continued:
-            lines[-1] = (lines[-1][0], lines[-1][1][:-1] + tidy.rstrip())
+            lines[first] = lines[first][:-1] + tidy.rstrip()
         elif line and not line.startswith("#"):
-            lines.append((number, line))
+            first, lines[number] = number, line
         else:
             continue
         continued = (len(line) - len(line.rstrip("\\"))) % 2 == 1 and sys.platform != "win32"
     if not lines:
-        raise FileError(
-            f"{'standard input' if path == '-' else tilde(path)} has no command", hint="one command a line"
-        )
+        name = "standard input" if path == "-" else tilde(path)
+        raise FileError(f"{name} has no command", hint="one command a line")
     # A script that ran its jobs side by side has a final &, behind which a failure would go unseen.
-    lines = [(number, _BACKGROUND.sub("", line).rstrip()) for number, line in lines]
-    identities = _identities(line for _, line in lines)
-    return [Job(i, f"{number:04}-{i[:6]}", line) for i, (number, line) in zip(identities, lines, strict=True)]
+    commands = [_BACKGROUND.sub("", line).rstrip() for line in lines.values()]
+    rows = zip(_identities(commands), lines, commands, strict=True)
+    return [Job(identity, f"{number:04}-{identity[:6]}", command) for identity, number, command in rows]
 
 
 def own_mask_warning(jobs: Sequence[Job]) -> str | None:

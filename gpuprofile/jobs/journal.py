@@ -2,14 +2,16 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import filelock
 
 from gpuprofile.errors import FileError
 from gpuprofile.jobs.joblist import Job
+from gpuprofile.jobs.run import CommandError
 from gpuprofile.textfile import tilde, write_error
 
 
@@ -19,15 +21,21 @@ class Result(NamedTuple):
     seconds: float
     cards: str
 
+    def line(self) -> str:
+        fields = {"job": self.job.identity, "status": self.status, "seconds": round(self.seconds, 3)}
+        fields |= {"cards": self.cards, "log": f"{self.job.name}.log", "command": self.job.text}
+        return json.dumps(fields) + "\n"
+
 
 def shell_status(returncode: int) -> int:
     return 128 - returncode if returncode < 0 else returncode
 
 
-def result_line(result: Result) -> str:
-    job = result.job
-    fields = {"job": job.identity, "status": result.status, "seconds": round(result.seconds, 3)}
-    return json.dumps({**fields, "cards": result.cards, "log": f"{job.name}.log", "command": job.text}) + "\n"
+def log_unstarted(log: BinaryIO, program: str, error: OSError) -> int:
+    """Say in a job's log why it could not be started, and give its status."""
+    failure = CommandError(program, error.errno)
+    log.write(os.fsencode(f"gpuprofile: {failure}\n"))
+    return failure.run_status
 
 
 class Journal:

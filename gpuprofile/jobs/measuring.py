@@ -59,9 +59,8 @@ class Observer:
 
     def look_at_cards(self, cards: Sequence[Card]) -> None:
         self.looks += 1
-        sizes = [
-            p.memory for card in cards if not card.split for p in card.computing if p.pid in self.run.pids
-        ]
+        at_work = [process for card in cards if not card.split for process in card.computing]
+        sizes = [process.memory for process in at_work if process.pid in self.run.pids]
         if sizes:
             self.run.gpu_used = True
         if any(sizes):
@@ -112,9 +111,7 @@ def measure(command: Sequence[str], environ: Mapping[str, str], observer: Observ
 
         threading.Thread(target=wait, daemon=True).start()
         while True:
-            now = (
-                machine.read().cards if machine.inventory.cards else ()
-            )  # a silent driver is not asked again
+            now = machine.read().cards if machine.inventory.cards else ()  # a silent driver is left alone
             observer.look_at_tree(process.pid)  # second, so that a child that the driver listed is known
             observer.look_at_cards(now)
             if ended.wait(SAMPLE_EVERY if time.perf_counter() - began < 10 else 4 * SAMPLE_EVERY):

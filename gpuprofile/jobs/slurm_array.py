@@ -14,8 +14,7 @@ from pathlib import Path
 from gpuprofile.errors import UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.joblist import Job, shell_command
-from gpuprofile.jobs.journal import Journal, Result, result_line, shell_status
-from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
 from gpuprofile.jobs.slurm import SlurmRefusedError, SlurmRequest, call_slurm
 from gpuprofile.jobs.stopping import undisturbed
 from gpuprofile.jobs.sweep import Progress, check_max_gpus
@@ -24,7 +23,7 @@ from gpuprofile.textfile import write_file
 
 LARGEST_ARRAY = 1000
 LOST = 125  # Slurm ended the task before it could report: a time limit, say, or a failed node
-ASK_SLURM_EVERY = (1, 30)  # seconds, at first and at most: the controller is shared
+SHORTEST_PAUSE, LONGEST_PAUSE = 1, 30  # seconds between questions: the controller is shared
 
 
 def _exchange(journal: Journal) -> Path:
@@ -102,7 +101,7 @@ def _follow(array: str, jobs: Sequence[Job], journal: Journal, progress: Progres
     unstarted, unfinished = set(range(len(jobs))), set(range(len(jobs)))
     began = asked = time.monotonic()
     while unfinished:
-        due = time.monotonic() - asked > min(ASK_SLURM_EVERY[0] + (asked - began) / 10, ASK_SLURM_EVERY[1])
+        due = time.monotonic() - asked > min(SHORTEST_PAUSE + (asked - began) / 10, LONGEST_PAUSE)
         over = due and not _is_queued(array)
         asked = time.monotonic() if due else asked
         if over:  # writing to the folder makes NFS list it afresh
@@ -119,13 +118,12 @@ def _follow(array: str, jobs: Sequence[Job], journal: Journal, progress: Progres
             elif over:
                 result = Result(job, LOST, 0, "slurm")
                 with contextlib.suppress(OSError), journal.log_of(job).open("ab") as log:
-                    log.write(
-                        b"gpuprofile: Slurm ended this task.\n" + (folder / f"{index}.out").read_bytes()
-                    )
+                    said = (folder / f"{index}.out").read_bytes()
+                    log.write(b"gpuprofile: Slurm ended this task.\n" + said)
             else:
                 continue
             unfinished.remove(index)
-            journal.append(result_line(result))
+            journal.append(result.line())
             progress.ended(result)
         time.sleep(0.25 if unfinished else 0)
 
@@ -143,10 +141,8 @@ def run_task(exchange: str) -> int:
         try:
             status = shell_status(subprocess.call(command, stdout=log, stderr=subprocess.STDOUT))
         except OSError as error:
-            failure = CommandError(command[0], error.errno)
-            log.write(os.fsencode(f"gpuprofile: {failure}\n"))
-            status = failure.run_status
+            status = log_unstarted(log, command[0], error)
     write_file(
-        folder / f"{index}.ended", result_line(Result(job, status, time.monotonic() - began, cards)).encode()
+        folder / f"{index}.ended", Result(job, status, time.monotonic() - began, cards).line().encode()
     )
     return status

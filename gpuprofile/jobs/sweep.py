@@ -16,9 +16,9 @@ from gpuprofile.errors import UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.containers import engines_in, through_run
 from gpuprofile.jobs.joblist import Job, shell_command
-from gpuprofile.jobs.journal import Journal, Result, result_line, shell_status
+from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
 from gpuprofile.jobs.launch import Launcher
-from gpuprofile.jobs.run import CommandError, check_findable
+from gpuprofile.jobs.run import check_findable
 from gpuprofile.jobs.stopping import end_families, undisturbed
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
@@ -63,6 +63,7 @@ class Sweep:
         # Not SimpleQueue, whose get() can block for ever on Python 3.10 when its time-out is 0.
         self._ended: queue.Queue[int] = queue.Queue()
         self._said: set[str] = set()
+        self._limit_explained = False
         self._shell = shell_command("")[:-1]
         self._max_gpus = max_gpus
         self._pool = request.pool() if request.selector.kind not in ("cpu", "unmanaged") else None
@@ -121,8 +122,8 @@ class Sweep:
             progress.waiting(picker.status)
             if self.timeout is not None and waited >= self.timeout:
                 raise UnavailableError(f"gave up after {duration(waited)} {picker.status}", hint="--resume")
-        elif picker.limited and "limit" not in self._said:
-            self._said.add("limit")
+        elif picker.limited and not self._limit_explained:
+            self._limit_explained = True
             progress.waiting(f"not starting more jobs at once: {picker.limited}")
 
     def _start(self, job: Job, journal: Journal, progress: Progress, freed: bool) -> bool:
@@ -132,7 +133,7 @@ class Sweep:
             in_use = {key for running in self.running.values() if running.claim for key in running.claim.keys}
             full = self._max_gpus is not None and len(in_use) + self._pool.need > self._max_gpus
             self._picker.only = in_use if full else None
-            if full and len(self.running) * self._pool.need >= len(in_use) * self._picker.terms["slots"]:
+            if full and len(self.running) * self._pool.need >= len(in_use) * self._pool.slots:
                 self._picker.close()  # a sweep at its own limit holds no place in the queue
                 return False
             claim = self._picker.poll(now=freed)
@@ -144,11 +145,10 @@ class Sweep:
         return True
 
     def _launch(self, job: Job, claim: Claim | None, journal: Journal, progress: Progress) -> None:
-        outcome = (
-            self.request.with_cards(self._pool, claim) if self._pool and claim else self.request.unclaimed
-        )
+        pool = self._pool
+        outcome = self.request.with_cards(pool, claim) if pool and claim else self.request.unclaimed
         command, environ = Launcher(self.request, self._arguments(job), self._said).prepare(outcome)
-        labels = self._picker.terms["labels"] if self._picker else {}
+        labels = {card.key: card.label for card in pool.cards} if pool else {}
         cards = " ".join(labels[key] for key in claim.keys) if claim else str(self.request.selector)
         options: dict[str, Any] = {"env": environ, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
         if sys.platform != "win32":  # the job holds its claim too, should this process be killed
@@ -165,9 +165,8 @@ class Sweep:
                     job.command if as_typed else command, shell=as_typed, stdout=log, **options
                 )
             except OSError as error:
-                failure = CommandError(command[0], error.errno)
-                log.write(os.fsencode(f"gpuprofile: {failure}\n"))
-                _finish(Result(job, failure.run_status, 0, cards), claim, journal, progress)
+                status = log_unstarted(log, command[0], error)
+                _finish(Result(job, status, 0, cards), claim, journal, progress)
                 return
             self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
         if claim:
@@ -206,5 +205,5 @@ class Sweep:
 def _finish(result: Result, claim: Claim | None, journal: Journal, progress: Progress) -> None:
     if claim:
         claim.close()
-    journal.append(result_line(result))
+    journal.append(result.line())
     progress.ended(result)
