@@ -94,10 +94,8 @@ class Block:
 
     def make(self, manifest: Manifest) -> None:
         old, new, added, style = self._edit()
-        earlier, line_end = (
-            bytes.fromhex((manifest.find(self.place) or {}).get("added", "")),
-            style.encode("\n"),
-        )
+        earlier = bytes.fromhex((manifest.find(self.place) or {}).get("added", ""))
+        line_end = style.encode("\n")
         if earlier.startswith(line_end) and not added.startswith(line_end):
             added = line_end + added
         with manifest.changing(

@@ -14,47 +14,49 @@ from gpuprofile.integrations.rc_files import system_rc_files, user_rc_files
 SETUP = "gpuprofile setup"
 
 
+class Miss(NamedTuple):
+    name: str
+    fix: str = SETUP
+
+
 class Coverage(NamedTuple):
     reaches: list[str]
-    misses: list[tuple[str, str]]  # a name, and the command that mends it
+    misses: list[Miss]
     sites: tuple[str, ...]  # where the Python on PATH has its packages
 
 
 def _loads_hook(path: Path, shell: str) -> bool:
     text = (read(str(path), limit=1 << 20) or "").replace("\0", "") if path.is_file() else ""
-    return "gpuprofile" in text and f" init {shell}" in text
+    return "gpuprofile" in text and f" init {'pwsh' if shell == 'powershell' else shell}" in text
+
+
+def _shells() -> dict[str, bool]:
+    shells: dict[str, bool] = {}
+    for change in user_rc_files() + system_rc_files():
+        name = change.subject.split()[0]
+        shells[name] = shells.get(name, False) or _loads_hook(change.place, name)
+    return shells
 
 
 def survey_coverage(machine: Machine) -> Coverage:
     here = python_on_path()
-    others = [
-        python
-        for python, _ in find_interpreters()
-        if not here or python.site.resolve() != here.site.resolve()
-    ]
-    pythons = {
-        python.label: python.is_hooked for python in filter(None, [here, *others]) if python.is_supported
-    }
-    shells: dict[str, bool] = {}
-    for change in user_rc_files() + system_rc_files():
-        name = change.subject.split()[0]
-        shells[name] = shells.get(name, False) or _loads_hook(
-            change.place, "pwsh" if name == "powershell" else name
-        )
-    live, calling = hooked_shell(), (calling_shell() or ("", 0))[0]
-    if live:
-        shells[live[0]] = True
-    reaches = [name for name, reached in (*list(pythons.items())[:1], *shells.items()) if reached]
-    desktop = login.is_current(machine)
-    reaches += ["the desktop"] * bool(desktop) + [
-        name for name, hooked in list(pythons.items())[1:] if hooked
-    ]
-    misses = [(name, SETUP) for name, hooked in pythons.items() if not hooked]
-    misses += [("the desktop, which has an older default", f"{SETUP} --login")] * (desktop is False)
-    if missed_shells := [name for name, reached in shells.items() if not reached]:
-        misses.insert(0, (", ".join(missed_shells), SETUP))
-    if shells.get(calling) and not live and os.isatty(0):  # it was opened before setup
-        misses.insert(0, (f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
+    sites = here.sites if here else ()
     if os.environ.get("GPUPROFILE_DISABLE"):
-        reaches, misses = [], [("every Python and shell", "unset GPUPROFILE_DISABLE")]
-    return Coverage(reaches, misses, here.sites if here else ())
+        return Coverage([], [Miss("every Python and shell", "unset GPUPROFILE_DISABLE")], sites)
+    others = [p for p in find_interpreters() if not here or p.site.resolve() != here.site.resolve()]
+    pythons = [python for python in (here, *others) if python and python.is_supported]
+    shells, desktop, misses = _shells(), login.is_current(machine), []
+    calling, _ = calling_shell() or ("", 0)
+    if live := hooked_shell():
+        shells[live[0]] = True
+    elif shells.get(calling) and os.isatty(0):  # it was opened before setup
+        misses.append(Miss(f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
+    reaches = [python.label for python in pythons[:1] if python.is_hooked]
+    reaches += [name for name, reached in (*shells.items(), ("the desktop", desktop)) if reached]
+    reaches += [python.label for python in pythons[1:] if python.is_hooked]
+    if missed_shells := [name for name, reached in shells.items() if not reached]:
+        misses.append(Miss(", ".join(missed_shells)))
+    misses += [Miss(python.label) for python in pythons if not python.is_hooked]
+    if desktop is False:
+        misses.append(Miss("the desktop, which has an older default", f"{SETUP} --login"))
+    return Coverage(reaches, misses, sites)

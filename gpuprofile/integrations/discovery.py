@@ -98,12 +98,12 @@ def _programs() -> Iterator[tuple[str, Path]]:
                 break
 
 
-def find_interpreters(for_all_users: bool = False) -> list[tuple[Interpreter, bool]]:
-    """Each Python once, and whether its own folders are the user's to change."""
-    found: dict[Path, tuple[Interpreter, bool]] = {}
+def find_interpreters(for_all_users: bool = False) -> list[Interpreter]:
+    """Each Python once."""
+    found: dict[Path, Interpreter] = {}
     for label, prefix in () if for_all_users else _prefixes():
         if python := from_prefix(label, prefix):
-            found.setdefault(python.site.resolve(), (python, True))
+            found.setdefault(python.site.resolve(), python)
     asked = set()
     for label, program in _programs():
         identity = (program.parent.resolve(), program.resolve())
@@ -113,5 +113,5 @@ def find_interpreters(for_all_users: bool = False) -> list[tuple[Interpreter, bo
         asked.add(identity)
         with contextlib.suppress(FileError):
             python = guess if guess and guess.is_environment else ask(label, program)
-            found.setdefault(python.site.resolve(), (python, python.is_environment))
+            found.setdefault(python.site.resolve(), python)
     return list(found.values())

@@ -69,12 +69,9 @@ def _copy_is_live(site: Path) -> bool:
 
 def from_prefix(label: str, prefix: Path) -> Interpreter | None:
     """Nothing is run: `./.venv` may have come with a cloned repository."""
+    from_layout = _from_windows_prefix if sys.platform == "win32" else _from_posix_prefix
     try:
-        return (
-            _from_windows_prefix(label, prefix)
-            if sys.platform == "win32"
-            else _from_posix_prefix(label, prefix)
-        )
+        return from_layout(label, prefix)
     except OSError:
         return None
 

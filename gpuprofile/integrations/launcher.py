@@ -19,10 +19,8 @@ def launcher() -> str:
     scheme = (
         user_scheme if site == sysconfig.get_path("purelib", user_scheme) else sysconfig.get_default_scheme()
     )
-    for folder in (
-        sysconfig.get_path("scripts", scheme),
-        os.path.join(site, "bin"),
-    ):  # the second: pip --target
+    pip_target = os.path.join(site, "bin")
+    for folder in (sysconfig.get_path("scripts", scheme), pip_target):
         for path in (os.path.join(folder, name), os.path.join(folder, "gpuprofile")):
             if os.path.isfile(path):
                 return os.path.realpath(path)

@@ -1,5 +1,6 @@
 """Gives the default to programs that the desktop starts. A state record goes with it, so projects still win."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -52,24 +53,20 @@ def login_change(system: bool, machine: Machine) -> tuple[Change, list[str]]:
     return change_for(variables, system), notes
 
 
-def _manifests() -> list[tuple[bool, Manifest]]:
+def _manifests() -> list[Manifest]:
     """Those of the user and of the system in which the desktop is set up."""
     found = []
     for system in (False, True):
-        try:
-            manifest = Manifest(system)
-        except FileError:
-            continue
-        if manifest.find(place(system)):
-            found.append((system, manifest))
-    return found
+        with contextlib.suppress(FileError):
+            found.append(Manifest(system))
+    return [manifest for manifest in found if manifest.find(place(manifest.system))]
 
 
 def is_current(machine: Machine) -> bool | None:
     """Whether the desktop has the default as it is now. None if it is not set up."""
-    for system, manifest in _manifests():  # the user's file replaces the system's
+    for manifest in _manifests():  # the user's file replaces the system's
         try:
-            return not login_change(system, machine)[0].is_needed(manifest)
+            return not login_change(manifest.system, machine)[0].is_needed(manifest)
         except (FileError, OSError):
             return False
     return None
@@ -78,11 +75,11 @@ def is_current(machine: Machine) -> bool | None:
 def refresh(machine: Machine) -> list[str]:
     """Follow a change to the stores. Returns what to tell the user."""
     messages = []
-    for system, manifest in _manifests():
-        if system and not os.access(manifest.path, os.W_OK):
+    for manifest in _manifests():
+        if manifest.system and not os.access(manifest.path, os.W_OK):
             continue
         try:
-            change, notes = login_change(system, machine)
+            change, notes = login_change(manifest.system, machine)
             if change.is_needed(manifest):
                 with manifest.editing():
                     change.make(manifest)

@@ -20,12 +20,6 @@ VERSION = 1
 Entry = dict[str, Any]
 
 
-def manifest_folder(system: bool) -> Path:
-    if system:
-        return Path(folders()[0])
-    return platformdirs.user_data_path("gpuprofile", appauthor=False)
-
-
 def missing_folders(path: Path) -> list[Path]:
     """Those that must be made to hold `path`, outermost first."""
     return [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]
@@ -33,7 +27,8 @@ def missing_folders(path: Path) -> list[Path]:
 
 class Manifest:
     def __init__(self, system: bool = False) -> None:
-        self.folder = manifest_folder(system)
+        self.system = system
+        self.folder = Path(folders()[0]) if system else platformdirs.user_data_path("gpuprofile", False)
         self.path = self.folder / undo.MANIFEST
         self.entries: list[Entry] = []
         self.read()

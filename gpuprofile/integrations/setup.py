@@ -26,13 +26,11 @@ Problems = list[GpuProfileError]
 
 def everything(system: bool) -> list[Change]:
     """Every shell, and every Python that is new enough."""
-    pythons = [(python, own) for python, own in find_interpreters(system) if python.is_supported]
+    pythons = [python for python in find_interpreters(system) if python.is_supported]
     if system:
-        return [
-            *system_rc_files(),
-            *(hook_for(python, True) for python, _ in pythons if python.prefix.stat().st_uid == 0),
-        ]
-    return [*user_rc_files(), *(hook_for(python, own) for python, own in pythons)]
+        of_root = [python for python in pythons if python.prefix.stat().st_uid == 0]
+        return [*system_rc_files(), *(hook_for(python, own_folders=True) for python in of_root)]
+    return [*user_rc_files(), *(hook_for(python, python.is_environment) for python in pythons)]
 
 
 def named_pythons(paths: Iterable[str], system: bool) -> tuple[list[Change], Problems]:
@@ -84,16 +82,10 @@ def to_remove(manifest: Manifest, purge: bool) -> list[Entry]:
 
 
 def to_purge(system: bool) -> list[Path]:
-    caches = (
-        []
-        if system
-        else [path for path in cache_places() if os.path.isdir(path) and os.lstat(path).st_uid == USER]
-    )
-    return [
-        Path(path)
-        for path in (store_path(system), store_path(system) + ".lock", *caches)
-        if os.path.lexists(path)
-    ]
+    paths = [store_path(system), store_path(system) + ".lock"]
+    if not system:
+        paths += [path for path in cache_places() if os.path.isdir(path) and os.lstat(path).st_uid == USER]
+    return [Path(path) for path in paths if os.path.lexists(path)]
 
 
 def remove(manifest: Manifest, purge: bool, system: bool, say: Callable[[str], None]) -> bool:

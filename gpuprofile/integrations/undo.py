@@ -152,15 +152,15 @@ UNDO = {
 
 
 def undo(entries: list[dict[str, Any]], say: Callable[[str], None]) -> list[dict[str, Any]]:
-    """Undo them newest first, and return those that could not be undone."""
+    """Undo them newest first and folders last, and return those that could not be undone."""
     failed: list[dict[str, Any]] = []
-    for entry in reversed(sorted(entries, key=lambda entry: entry["kind"] != "folder")):  # noqa: C413  # folders last
+    newest_first = entries[::-1]
+    for entry in sorted(newest_first, key=lambda entry: entry["kind"] == "folder"):
         try:
             UNDO[entry["kind"]](entry)
         except (OSError, KeyError) as error:
-            say(
-                f"cannot restore {entry['path']}: {getattr(error, 'strerror', None) or 'it needs a newer gpuprofile'}"
-            )
+            reason = getattr(error, "strerror", None) or "it needs a newer gpuprofile"
+            say(f"cannot restore {entry['path']}: {reason}")
             failed.insert(0, entry)
     return failed
 
