@@ -16,9 +16,8 @@ def read_cards() -> list[Card]:
         # A node that a cgroup bars cannot be read, and so has no properties.
         lines = [line.split() for line in (sysfs.read(f"{nodes}/{node}/properties") or "").splitlines()]
         properties = {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
-        if properties.get("simd_count") and os.path.exists(
-            sysfs.render_node(properties.get("drm_render_minor", 0))
-        ):
+        render_node = sysfs.render_node(properties.get("drm_render_minor", 0))
+        if properties.get("simd_count") and os.path.exists(render_node):
             cards.append(_card(len(cards), properties, sysfs.read(f"{nodes}/{node}/gpu_id")))
     return cards
 
@@ -29,7 +28,6 @@ def _card(index: int, properties: dict[str, int], gpu_id: str | None) -> Card:
     target = properties.get("gfx_target_version", 0)
     architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else "GPU"
     total = sysfs.read_number(f"{folder}/mem_info_vram_total")
-    files = [sysfs.render_node(minor), sysfs.rooted("/dev/kfd")]
     return Card(
         "amd",
         index,
@@ -40,7 +38,7 @@ def _card(index: int, properties: dict[str, int], gpu_id: str | None) -> Card:
         memory_used=sysfs.read_number(f"{folder}/mem_info_vram_used"),
         utilization=sysfs.read_number(f"{folder}/gpu_busy_percent"),
         processes=_processes(gpu_id),
-        denied=any(os.path.exists(path) and not os.access(path, os.R_OK | os.W_OK) for path in files),
+        denied=sysfs.is_denied(sysfs.render_node(minor)) or sysfs.is_denied(sysfs.rooted("/dev/kfd")),
         integrated=_is_integrated(folder, total),
     )
 
@@ -57,9 +55,6 @@ def _processes(gpu_id: str | None) -> tuple[Process, ...] | None:
     folder = sysfs.rooted(f"{KFD}/proc")
     if not os.path.isdir(folder):
         return None
-    held = {
-        pid: sysfs.read_number(f"{folder}/{pid}/vram_{gpu_id}")
-        for pid in sysfs.listing(folder)
-        if pid.isdigit()
-    }
+    pids = filter(str.isdigit, sysfs.listing(folder))
+    held = {pid: sysfs.read_number(f"{folder}/{pid}/vram_{gpu_id}") for pid in pids}
     return tuple(Process(int(pid), memory) for pid, memory in held.items() if memory)

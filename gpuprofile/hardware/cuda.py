@@ -33,11 +33,7 @@ def read() -> dict[str, Any]:
     count = ctypes.c_int()
     if code == 0:
         driver.cuDeviceGetCount(ctypes.byref(count))
-    return {
-        "code": code,
-        "detail": "",
-        "devices": [_device(driver, ordinal) for ordinal in range(count.value)],
-    }
+    return {"code": code, "detail": "", "devices": [_device(driver, n) for n in range(count.value)]}
 
 
 def _device(driver: ctypes.CDLL, ordinal: int) -> dict[str, Any]:

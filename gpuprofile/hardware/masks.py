@@ -24,9 +24,7 @@ def is_uuid(entry: str) -> bool:
 def _by_uuid(entry: str, cards: Sequence[Card]) -> Card | None:
     if not is_uuid(entry) or len(entry) <= len("GPU-"):
         return None
-    found = [
-        card for card in cards if card.uuid and card.uuid.lower().startswith(entry[: len(card.uuid)].lower())
-    ]
+    found = [c for c in cards if c.uuid and c.uuid.lower().startswith(entry[: len(c.uuid)].lower())]
     return found[0] if len(found) == 1 else None
 
 
@@ -84,10 +82,7 @@ def one_instance_only(inventory: Inventory) -> bool:
 
 def _visible_amd(inventory: Inventory, environ: Mapping[str, str]) -> list[Card]:
     cards = inventory.of("amd")
-    for mask in (
-        environ.get(ROCR),
-        environ.get(HIP, environ.get(CUDA)),
-    ):  # the second counts what the first leaves
+    for mask in (environ.get(ROCR), environ.get(HIP, environ.get(CUDA))):  # HIP counts what ROCR leaves
         if mask is not None:
             cards = _read_amd_mask(mask, cards)
     return cards
@@ -122,7 +117,5 @@ def visible_cards(
         "intel": _visible_intel(inventory, environ),
     }
     own_masks = {"amd": HIP, "intel": LEVEL_ZERO}
-    chosen = [
-        by_vendor[vendor] for vendor, name in own_masks.items() if name in environ and by_vendor[vendor]
-    ]
-    return by_vendor[inventory.main_vendor] or next(iter(chosen), [])
+    vendors = [inventory.main_vendor, *(vendor for vendor, name in own_masks.items() if name in environ)]
+    return next((by_vendor[vendor] for vendor in vendors if by_vendor[vendor]), [])

@@ -39,11 +39,7 @@ def _ask(call: str, *arguments: object) -> Any:
         answer = getattr(pynvml, "nvml" + call)(*arguments)
     except Exception:
         return None
-    return _text(answer)
-
-
-def _text(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
 
 
 def _card(index: int) -> list[Fields]:
@@ -77,12 +73,10 @@ def _contents(handle: object) -> Fields:
     elif any(chip in (fields["name"] or "") for chip in ("GB10", "Orin", "Thor", "Tegra", "Xavier")):
         total, used = sysfs.host_memory() or (None, None)
         fields |= {"memory_total": total, "memory_used": used, "shares_host_memory": True}
-    computing, drawing = (_processes(handle, kind) for kind in ("Compute", "Graphics"))
+    computing, drawing = _processes(handle, "Compute"), _processes(handle, "Graphics") or {}
     if computing is not None:
-        only_drawing = {pid: memory for pid, memory in (drawing or {}).items() if pid not in computing}
-        fields["processes"] = [
-            (pid, size, pid in only_drawing) for pid, size in (computing | only_drawing).items()
-        ]
+        listed = [(pid, size, False) for pid, size in computing.items()]
+        fields["processes"] = listed + [(pid, drawing[pid], True) for pid in drawing if pid not in computing]
     return fields
 
 

@@ -43,11 +43,8 @@ def describe(folder: str) -> BusDevice | None:
     vendor = VENDOR_IDS.get(read(f"{folder}/vendor") or "")
     if vendor is None:
         return None
-    driver = (
-        os.path.basename(os.path.realpath(f"{folder}/driver"))
-        if os.path.lexists(f"{folder}/driver")
-        else None
-    )
+    link = f"{folder}/driver"
+    driver = os.path.basename(os.path.realpath(link)) if os.path.lexists(link) else None
     return BusDevice(vendor, os.path.basename(os.path.realpath(folder)), driver, folder)
 
 
@@ -67,6 +64,10 @@ def render_devices() -> dict[int, BusDevice]:
 
 def render_node(minor: int) -> str:
     return rooted(f"/dev/dri/renderD{minor}")
+
+
+def is_denied(device_file: str) -> bool:
+    return os.path.exists(device_file) and not os.access(device_file, os.R_OK | os.W_OK)
 
 
 def model_name(folder: str) -> str | None:
@@ -90,9 +91,8 @@ def model_name(folder: str) -> str | None:
 
 def host_memory() -> tuple[int, int] | None:
     """The host's total and used bytes, for a GPU that has no memory of its own."""
-    fields = dict(
-        line.split()[:2] for line in (read(rooted("/proc/meminfo")) or "").splitlines() if " " in line
-    )
+    lines = (read(rooted("/proc/meminfo")) or "").splitlines()
+    fields = dict(line.split()[:2] for line in lines if " " in line)
     try:
         total = int(fields["MemTotal:"]) << 10
         return total, total - (int(fields["MemAvailable:"]) << 10)

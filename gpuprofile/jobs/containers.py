@@ -11,16 +11,15 @@ from gpuprofile.hardware.cards import Card
 from gpuprofile.startup import MASKS
 
 # Options that take no value. Any other does, which is how the image is told from an option's value.
-GLOBAL_SWITCHES = "debug help tls tlsverify version remote syslog transient-store noout"
+GLOBAL_SWITCHES = "D v r debug help tls tlsverify version remote syslog transient-store noout"
 RUN_SWITCHES = (
-    "detach disable-content-trust env-host help http-proxy init interactive no-healthcheck no-hostname no-hosts"
-    " oom-kill-disable passwd privileged publish-all quiet read-only read-only-tmpfs replace rm rmi rootfs"
-    " sig-proxy tls-verify tty unsetenv-all use-api-socket"
+    "d i t P q detach disable-content-trust env-host help http-proxy init interactive no-healthcheck no-hosts"
+    " no-hostname oom-kill-disable passwd privileged publish-all quiet read-only read-only-tmpfs replace rm"
+    " rmi rootfs sig-proxy tls-verify tty unsetenv-all use-api-socket"
 )
 ENGINES = ("docker", "podman")
 WRAPPERS = ("sudo", "doas", "env", "nohup", "time", "nice", "timeout")
-GLOBAL_LETTERS = "Dvr"
-RUN_LETTERS = "ditPq"
+EVERY_CARD = (("gpus", "all"), ("gpus", "count=all"), ("gpus", "-1"), ("device", "nvidia.com/gpu=all"))
 GPU_DEVICES = ("nvidia.com/", "amd.com/gpu", "/dev/nvidia", "/dev/kfd", "/dev/dri")
 GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", *MASKS)
 
@@ -30,6 +29,12 @@ class Option(NamedTuple):
     value: str
     start: int
     end: int
+
+
+class EngineCall(NamedTuple):
+    engine: str
+    verb: str
+    options_at: int
 
 
 class ContainerRun(NamedTuple):
@@ -64,24 +69,22 @@ def _program(word: str) -> str:
     return os.path.basename(word).lower().removesuffix(".exe")
 
 
-def _engine_call(command: Sequence[str]) -> tuple[str, int, str]:
-    """The engine, and the place and name of its subcommand. Empty for any other command."""
+def _engine_call(command: Sequence[str]) -> EngineCall | None:
     programs = [_program(word) for word in command]
     first = next((at for at, program in enumerate(programs) if program in ENGINES), None)
     if first is None or (first and programs[0] not in WRAPPERS):
-        return "", 0, ""
-    at = max(
-        (o.end for o in _options(command, first + 1, GLOBAL_SWITCHES, GLOBAL_LETTERS)), default=first + 1
-    )
-    at += list(command[at : at + 1]) == ["container"]
-    return programs[first], at, "".join(command[at : at + 1])
+        return None
+    at = max((o.end for o in _options(command, first + 1, GLOBAL_SWITCHES)), default=first + 1)
+    verb_at = next((n for n in range(at, len(command)) if n > at or command[n] != "container"), None)
+    return None if verb_at is None else EngineCall(programs[first], command[verb_at], verb_at + 1)
 
 
 def beyond_reach(command: Sequence[str]) -> str | None:
     """A warning for the ways of starting a container that cannot be given cards."""
-    engine, _, verb = _engine_call(command)
-    if verb in ("compose", "create", "exec", "start"):
-        return f"{engine} {verb} is not handed the cards, so the container may use others (try: {engine} run)"
+    call = _engine_call(command)
+    if call and call.verb in ("compose", "create", "exec", "start"):
+        danger = "is not handed the cards, so the container may use others"
+        return f"{call.engine} {call.verb} {danger} (try: {call.engine} run)"
     return None
 
 
@@ -97,25 +100,23 @@ def through_run(line: str, run: Sequence[str]) -> str:
 
 def read_container_run(command: Sequence[str]) -> ContainerRun | None:
     """None for any other command. Raises if the user's own options would pick other cards."""
-    engine, at, verb = _engine_call(command)
-    if verb != "run":
+    call = _engine_call(command)
+    if not call or call.verb != "run":
         return None
-    options = list(_options(command, at + 1, RUN_SWITCHES, RUN_LETTERS))
-    dropped = {
-        index for option in options if _asks_for_all(option) for index in range(option.start, option.end)
-    }
+    options = list(_options(command, call.options_at, RUN_SWITCHES))
+    dropped: set[int] = set()
     for option in options:
-        if option.start not in dropped:
+        if (option.name, option.value.strip("\"' ")) in EVERY_CARD:
+            dropped.update(range(option.start, option.end))
+        else:
             _refuse_if_it_picks_cards(option)
-    return ContainerRun(
-        engine,
-        list(command[: at + 1]),
-        [word for index, word in enumerate(command) if index > at and index not in dropped],
-        any(option.name in ("d", "detach") and option.value != "false" for option in options),
-    )
+    tail = [word for at, word in enumerate(command) if at >= call.options_at and at not in dropped]
+    detached = any(option.name in ("d", "detach") and option.value != "false" for option in options)
+    return ContainerRun(call.engine, list(command[: call.options_at]), tail, detached)
 
 
-def _options(command: Sequence[str], at: int, switches: str, letters: str) -> Iterator[Option]:
+def _options(command: Sequence[str], at: int, switches: str) -> Iterator[Option]:
+    letters = "".join(name for name in switches.split() if len(name) == 1)
     while at < len(command) and command[at].startswith("-") and command[at] not in ("-", "--"):
         start, word = at, command[at]
         at += 1
@@ -130,11 +131,6 @@ def _options(command: Sequence[str], at: int, switches: str, letters: str) -> It
         if takes_next:
             value, at = "".join(command[at : at + 1]), at + 1
         yield Option(name, value, start, at)
-
-
-def _asks_for_all(option: Option) -> bool:
-    everything = (("gpus", "all"), ("gpus", "count=all"), ("gpus", "-1"), ("device", "nvidia.com/gpu=all"))
-    return (option.name, option.value.strip("\"' ")) in everything
 
 
 def _refuse_if_it_picks_cards(option: Option) -> None:

@@ -1,6 +1,8 @@
 """Whether a card shows foreign work."""
 
 from collections.abc import Collection
+from enum import Enum
+from typing import NamedTuple
 
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.processes import lineage, user_of
@@ -12,30 +14,65 @@ DESKTOP = 1536 * MIB  # what drawing may hold where the driver cannot say who ho
 UNKNOWN_RESERVE = 0.01  # older drivers count their own reserve as used
 
 
+class Reason(Enum):
+    """The verb that follows the card's name in a sentence, and the state as a table shows it."""
+
+    LOST = "is", "lost"
+    SPLIT = "is", "split"
+    DENIED = "", "cannot be opened"
+    PROHIBITED = "is", "prohibited"
+    EXCLUSIVE = "is", "in exclusive use"
+    MEMORY_UNKNOWN = "", "does not report its memory"
+    TOO_LITTLE_FREE = "has", "only {} free"
+    PROCESS = "is", "used by {}"
+    MEMORY = "has", "{} in use"
+    LOAD = "is", "at {}% load"
+    CLAIMED = "is", "claimed"
+    RESERVED = "is", "reserved"
+
+    def __init__(self, verb: str, state: str) -> None:
+        self.verb, self.state = verb, state
+
+
+class Obstacle(NamedTuple):
+    reason: Reason
+    detail: str = ""
+
+    @property
+    def state(self) -> str:
+        return self.reason.state.format(self.detail)
+
+
 def why_busy(card: Card, min_free: int | None = None, claimants: Collection[int] = ()) -> str | None:
+    """The obstacle, as the words that follow the card's name."""
+    found = obstacle(card, min_free, claimants)
+    return f"{found.reason.verb} {found.state}".lstrip() if found else None
+
+
+def obstacle(card: Card, min_free: int | None = None, claimants: Collection[int] = ()) -> Obstacle | None:
     """What keeps `auto` off the card, claims apart. The claimants' own work is not foreign."""
     if not card.usable:
-        return "is lost" if card.lost else "is split" if card.split else "cannot be opened"
+        return Obstacle(Reason.LOST if card.lost else Reason.SPLIT if card.split else Reason.DENIED)
     if card.compute_mode == "prohibited":
-        return "is prohibited"
-    computing = card.computing
-    if card.compute_mode == "exclusive" and (computing or claimants):
-        return "is in exclusive use"
+        return Obstacle(Reason.PROHIBITED)
+    if card.compute_mode == "exclusive" and (card.computing or claimants):
+        return Obstacle(Reason.EXCLUSIVE)
     if min_free is not None:
         if card.memory_free is None:
-            return "does not report its memory"
-        return None if card.memory_free >= min_free else f"has only {show_size(card.memory_free)} free"
-    for process in computing:
+            return Obstacle(Reason.MEMORY_UNKNOWN)
+        enough = card.memory_free >= min_free
+        return None if enough else Obstacle(Reason.TOO_LITTLE_FREE, show_size(card.memory_free))
+    for process in card.computing:
         if not claimants or lineage(process.pid).isdisjoint(claimants):
             user = user_of(process.pid)
-            return f"is used by {user} (pid {process.pid})" if user else f"is used by pid {process.pid}"
+            return Obstacle(Reason.PROCESS, f"{user} (pid {process.pid})" if user else f"pid {process.pid}")
     if claimants:
         return None
     drawing = [process for process in card.processes or () if process.graphics]
     if _unexplained_memory(card, [process.memory for process in drawing]):
-        return f"has {show_size(card.memory_used or 0)} in use"
+        return Obstacle(Reason.MEMORY, show_size(card.memory_used or 0))
     if not drawing and (card.utilization or 0) >= BUSY_LOAD:
-        return f"is at {card.utilization}% load"
+        return Obstacle(Reason.LOAD, str(card.utilization))
     return None
 
 
