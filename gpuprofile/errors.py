@@ -19,6 +19,10 @@ class SelectorError(GpuProfileError):
     """A selector, profile name or option value cannot be read."""
 
 
+class UsageError(GpuProfileError):
+    """The command line makes no sense."""
+
+
 class FileError(GpuProfileError):
     """A file cannot be read or written."""
 

@@ -77,6 +77,10 @@ def test_a_card_that_is_not_here_is_refused_with_those_that_are(world):
         ("run cpu -- /", 126, "cannot run"),
         ("run auto --timeout soon -- true", 125, "length of time"),
         ("stauts", 2, "status"),
+        ("use cpu --mem 4G", 2, "has no option --mem\n  try: --memory"),
+        ("status now", 2, "does not expect 'now'"),
+        ("compare cpu gpu --runs 0 -- true", 2, "from 1 to 10000"),
+        ("batch auto a b", 2, "does not expect 'b'"),
     ],
 )
 def test_bad_input_gets_the_cause_and_the_next_step(world, arguments, status, words):
@@ -174,10 +178,10 @@ def test_run_becomes_the_command(world):
 
 
 @pytest.mark.parametrize("arguments", ["run gpu:0 -- true", "env --shell bash", "init bash"])
-def test_the_commands_that_scripts_call_do_not_load_typer(world, arguments):
+def test_the_commands_that_scripts_call_do_not_load_rich(world, arguments):
     imports = world.gp(*arguments.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "gpuprofile.cli.quick" in imports
-    assert "typer" not in imports
+    assert "gpuprofile.cli.app" in imports
+    assert " rich" not in imports
 
 
 @pytest.mark.parametrize(

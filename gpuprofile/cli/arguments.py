@@ -1,68 +1,107 @@
-"""The parts of a command line that an option parser cannot tell apart."""
+"""Reads a command's words with argparse, after setting apart those for Slurm and for the user's program."""
 
-from gpuprofile.errors import GpuProfileError
+import argparse
+from typing import Any, NoReturn
 
+from gpuprofile.cli.parameters import COMMAND, SLURM, Command
+from gpuprofile.errors import UsageError
+from gpuprofile.profiles.spelling import nearest, quoted
 
-class UsageError(GpuProfileError):
-    """The command line makes no sense."""
-
-    status = 2
-
-
-def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our own words, and the user's command after `--`."""
-    at = arguments.index("--") if "--" in arguments else len(arguments)
-    return arguments[:at], arguments[at + 1 :]
-
-
-def _slurm_wants_value(option: str) -> bool:
-    switches = (
-        " -E -H -I -K -O -Q -W -X -Z -k -l -s -u -v --contiguous --exact --exclusive --get-user-env --hold"
-        " --ignore-pbs --immediate --kill-on-bad-exit --label --multi-prog --nice --no-kill --no-requeue"
-        " --overcommit --overlap --oversubscribe --preserve-env --propagate --pty --quiet --quit-on-interrupt"
-        " --reboot --requeue --spread-job --test-only --unbuffered --use-min-nodes --verbose --wait --x11 "
-    )
-    has_value = "=" in option or (not option.startswith("--") and len(option) > 2)
-    return not has_value and f" {option} " not in switches
+SLURM_SWITCHES = (
+    " -E -H -I -K -O -Q -W -X -Z -k -l -s -u -v --contiguous --exact --exclusive --get-user-env --hold"
+    " --ignore-pbs --immediate --kill-on-bad-exit --label --multi-prog --nice --no-kill --no-requeue"
+    " --overcommit --overlap --oversubscribe --preserve-env --propagate --pty --quiet --quit-on-interrupt"
+    " --reboot --requeue --spread-job --test-only --unbuffered --use-min-nodes --verbose --wait --x11 "
+)
 
 
-def split_slurm_options(
-    words: list[str], own: dict[str, bool], positionals: int
-) -> tuple[list[str], list[str]]:
-    """Our own words, and those for Slurm: with `--slurm`, every option that is not in `own`.
+class Parser(argparse.ArgumentParser):
+    def __init__(self, name: str, command: Command) -> None:
+        places = [one.settings for one in command.parameters if not one.is_option]
+        shown = [f"[{one['metavar']}]" if "nargs" in one else one["metavar"] for one in places]
+        super().__init__(
+            prog=f"gpuprofile {name}",
+            usage=" ".join(["%(prog)s [OPTIONS]", *shown]),
+            description=command.function.__doc__,
+            allow_abbrev=False,
+            # Given no width, argparse imports shutil to ask for the terminal's, even when it prints nothing.
+            formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=28, width=80),
+        )
+        for one in command.parameters:
+            self.add_argument(*one.names, **{**one.settings, "help": one.settings["help"].replace("%", "%%")})
 
-    `own` says of each of our options whether it takes a value.
-    """
-    if "--slurm" not in words:
-        return words, []
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message.removeprefix("argument "), hint=f"{self.prog} --help")
+
+
+def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
+    """The keyword arguments for the command's function."""
+    program: list[str] = []
+    if COMMAND in command.parameters and "--" in words:
+        words, program = words[: words.index("--")], words[words.index("--") + 1 :]
+    slurm_options = None
+    if SLURM in command.parameters and "--slurm" in words:
+        words, slurm_options = _split_slurm_options(words, command, 1 if program else 2)
+    if name == "run":
+        words, program = _split_unmarked_program(words, command, program)
+    parsed, extra = Parser(name, command).parse_known_intermixed_args(words)
+    values = vars(parsed)
+    for word in [*filter(_is_option, extra), *extra, *values.get("command", ())]:
+        _refuse(name, command, word)
+    if COMMAND in command.parameters:
+        values["command"] = program
+    if SLURM in command.parameters:
+        values["slurm"] = slurm_options
+    if keys := {one.key for one in command.parameters if one.key}:
+        given = {key: values.pop(key) for key in list(values) if key in keys}
+        values["keys"] = {key: value for key, value in given.items() if value is not None}
+    return values
+
+
+def _refuse(name: str, command: Command, word: str) -> NoReturn:
+    if not _is_option(word):
+        raise UsageError(f"{name} does not expect {quoted(word)}", hint=f"gpuprofile {name} --help")
+    meant = nearest(word.partition("=")[0], command.options)
+    raise UsageError(f"{name} has no option {word}", hint=meant or f"gpuprofile {name} --help")
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word not in ("-", "-1")
+
+
+def _split_slurm_options(words: list[str], command: Command, positionals: int) -> tuple[list[str], list[str]]:
+    """Our own words, and those for Slurm: every option that is not one of our long ones."""
     ours: list[str] = []
     theirs: list[str] = []
-    value_follows = theirs_follows = False
-    for word in words:
-        is_option = word.startswith("-") and word not in ("-", "-1")
-        is_ours = word.partition("=")[0] in own if is_option else positionals > 0 and not theirs_follows
-        theirs_follows = is_option and not (value_follows or is_ours) and _slurm_wants_value(word)
-        if value_follows or is_ours:
-            ours.append(word)
-            positionals -= not (is_option or value_follows)
-            value_follows = not value_follows and own.get(word, False)
+    rest = iter(words)
+    for word in rest:
+        name = word.partition("=")[0]
+        own = command.options.get(name) if word.startswith("--") else None
+        if own or word == "--help":
+            side, wants_value = ours, own is not None and own.takes_value
+        elif _is_option(word):
+            is_joined = not word.startswith("--") and len(word) > 2  # as in -c4
+            side, wants_value = theirs, not is_joined and f" {word} " not in SLURM_SWITCHES
         else:
-            theirs.append(word)
+            side, wants_value = ours if positionals > 0 else theirs, False
+            positionals -= 1
+        side.append(word)
+        if wants_value and name == word:
+            side += [value for value in [next(rest, None)] if value is not None]
     return ours, theirs
 
 
-def spell_out_cpu(words: list[str]) -> list[str]:
-    """The selector `-1` would be taken for an option."""
-    before = ["", *words]
-    takes_value = (
-        "--memory",
-        "--timeout",
-        "--jobs-per-gpu",
-        "--max-gpus",
-        "--runs",
-        "--warmup",
-        "--min-free",
-    )
-    return [
-        "cpu" if word == "-1" and before[at] not in takes_value else word for at, word in enumerate(words)
-    ]
+def _split_unmarked_program(
+    words: list[str], command: Command, program: list[str]
+) -> tuple[list[str], list[str]]:
+    """For `run`, where the `--` may be left out, or PowerShell took it: the program follows the device."""
+    device = ""
+    for at, word in enumerate(words):
+        before = command.options.get(words[at - 1]) if at else None
+        if _is_option(word) or (before and before.takes_value):
+            continue
+        is_in_name = program and device.lower().startswith(("gpu:", "nvidia:", "amd:", "intel:"))
+        if device and not is_in_name:  # an unquoted gpu:RTX 4090 is several words
+            return words[:at], [*words[at:], "--", *program] if program else words[at:]
+        device = device or word
+    return words, program

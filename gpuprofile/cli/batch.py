@@ -5,17 +5,28 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from gpuprofile.cli.arguments import UsageError
-from gpuprofile.cli.options import OneDevice, Slurm, Timeout
-from gpuprofile.cli.output import console, show, tell, text, warn
+from gpuprofile.cli.live import console, text
+from gpuprofile.cli.output import show, tell, warn
+from gpuprofile.cli.parameters import (
+    COMMAND,
+    DEVICE,
+    SLURM,
+    argument,
+    flag,
+    key_options,
+    number,
+    option,
+    repeated,
+    takes,
+)
+from gpuprofile.errors import UsageError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs import slurm_array
 from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, own_mask_warning, read_jobs
@@ -27,9 +38,6 @@ from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.text import duration, printable
 
-# Whether each takes a value. With --slurm, any other option is Slurm's.
-OWN_OPTIONS = {"--logs": True, "--grid": True, "--max-gpus": True, "--timeout": True}
-OWN_OPTIONS |= {"--resume": False, "--slurm": False, "--help": False}
 MOST_FAILURES_LISTED = 10
 MOST_RUNNING_SHOWN = 16
 LONGEST_COMMAND = 500
@@ -48,7 +56,7 @@ class View:
         self.running: dict[str, tuple[Job, str, float]] = {}
         self.status = ""
         self.began = time.monotonic()
-        self.live = Live(console=console(stderr=True), get_renderable=self._frame, transient=True)
+        self.live = Live(console=console(), get_renderable=self._frame, transient=True)
 
     def started(self, job: Job, cards: str) -> None:
         self.running[job.identity], self.status = (job, cards, time.monotonic()), ""
@@ -121,29 +129,33 @@ class View:
         return not (self.failed or unfinished)
 
 
+@takes(
+    DEVICE,
+    argument("file", "One command a line. Standard input if left out.", nargs="?"),
+    COMMAND,
+    repeated("--grid", "NAME=A,B", "Run the command after -- with each value for {NAME}."),
+    option("--logs", "DIR", "Default: gpuprofile-logs/FILE.", type=Path),
+    flag("--resume", "Run only what has not succeeded."),
+    option("--max-gpus", "N", "Use at most this many cards.", type=number(1, 1_000_000)),
+    *key_options("timeout"),
+    SLURM,
+)
 def batch(
-    context: typer.Context,
-    device: OneDevice,
-    file: Annotated[
-        str | None, typer.Argument(help="One command a line. Standard input if left out.")
-    ] = None,
-    grid: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=A,B", help="Run the command after -- with each value for {NAME}."),
-    ] = None,
-    logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: gpuprofile-logs/FILE.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Run only what has not succeeded.")] = False,
-    max_gpus: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Use at most this many cards.")
-    ] = None,
-    timeout: Timeout = None,
-    slurm: Slurm = False,
+    device: str,
+    file: str | None,
+    command: list[str],
+    grid: list[str],
+    logs: Path | None,
+    resume: bool,
+    max_gpus: int | None,
+    keys: dict[str, Any],
+    slurm: list[str] | None,
 ) -> None:
     """Run many commands, spread over the cards as they come free: batch auto jobs.txt"""
-    command, slurm_options = context.obj
-    jobs = _jobs(file, grid or [], command)
+    timeout = keys.get("timeout")
+    jobs = _jobs(file, grid, command)
     journal = Journal(logs or default_folder(file, command))
-    if slurm and timeout is not None:
+    if slurm is not None and timeout is not None:
         raise UsageError("--timeout does not apply to a job array", hint="Slurm's own --deadline")
     if warning := own_mask_warning(jobs):
         warn(warning)
@@ -151,8 +163,8 @@ def batch(
     with Machine() as machine:
         patience = None if timeout is None else parse_duration(timeout)
         runner = (
-            slurm_array.SlurmSweep(SlurmRequest(device, slurm_options, as_pool=True), max_gpus)
-            if slurm
+            slurm_array.SlurmSweep(SlurmRequest(device, slurm, as_pool=True), max_gpus)
+            if slurm is not None
             else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
         )
         with journal.opened(resume):
@@ -165,12 +177,12 @@ def batch(
                     view.live.start()
                 runner.run(todo, journal, view)
             except Stopped as stop:
-                raise typer.Exit(stop.status) from None
+                sys.exit(stop.status)
             finally:
                 view.live.stop()
                 whole = view.summarise(len(jobs) - len(todo))
     if not whole:
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _jobs(file: str | None, grids: list[str], command: list[str]) -> list[Job]:

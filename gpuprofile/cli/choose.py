@@ -3,20 +3,18 @@
 import contextlib
 import os
 import shlex
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from gpuprofile.cli.arguments import UsageError
-from gpuprofile.cli.options import Device, Force, Host, Memory, Name, Require, System, Timeout, Unset
 from gpuprofile.cli.output import tell, warn
+from gpuprofile.cli.parameters import DEVICE_WORDS, HOST_PATTERN, argument, flag, key_options, repeated, takes
 from gpuprofile.cli.status import chosen_by, headline, report_problems
 from gpuprofile.doctor.require import too_old_warnings
-from gpuprofile.errors import FileError, SelectorError
+from gpuprofile.errors import FileError, SelectorError, UsageError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import discovery, live_shell, login, pins
 from gpuprofile.profiles.editing import remove_profile, save_choice, save_profile
+from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.selectors import parse_name
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.profiles.store import Entry, Store, host_matches, read_choice_file
@@ -27,43 +25,42 @@ from gpuprofile.selection.sources import Sources, files_here, store_path
 from gpuprofile.startup import HOST, MASKS, PIN_FILE, PROJECT_FILE, read_file
 from gpuprofile.textfile import tilde
 
-Pool = Annotated[
-    str | None, typer.Option(metavar="CARDS", help="The cards that auto may take, such as gpu:2-7.")
-]
-MinFree = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="For auto, a card with this much free will do.")
-]
-JobsPerGpu = Annotated[
-    str | None, typer.Option(metavar="N", help="For auto, how many jobs may share a card.")
-]
+NAME = argument("name", "The profile's name.", "profiles")
+UNSET = repeated("--unset", "KEY", "Remove a key, such as memory or env.NAME.", (*PROFILE_KEYS, "env"))
+SYSTEM = flag("--system", "In the store for all users.")
+FORCE = flag("--force", "Store it even if this machine has no such card.")
+CLEAR = flag("--clear", "Take the choice back.")
 
 
+@takes(
+    NAME,
+    DEVICE_WORDS,
+    *key_options(),
+    repeated("--env", "NAME=VALUE", "A variable to export."),
+    UNSET,
+    HOST_PATTERN,
+    SYSTEM,
+    FORCE,
+)
 def set_profile(
-    name: Name,
-    device: Device = None,
-    memory: Memory = None,
-    require: Require = None,
-    pool: Pool = None,
-    min_free: MinFree = None,
-    jobs_per_gpu: JobsPerGpu = None,
-    timeout: Timeout = None,
-    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable to export.")] = None,
-    unset: Unset = None,
-    host: Host = None,
-    system: System = False,
-    force: Force = False,
+    name: str,
+    device: list[str],
+    keys: dict[str, Any],
+    env: list[str],
+    unset: list[str],
+    host: str | None,
+    system: bool,
+    force: bool,
 ) -> None:
     """Store a profile. The one named default is in force wherever nothing else chooses."""
-    given = {"memory": memory, "require": require, "pool": pool, "min_free": min_free}
-    given |= {"jobs_per_gpu": jobs_per_gpu, "timeout": timeout}
-    if not device and not env and not unset and all(value is None for value in given.values()):
+    if not (device or keys or env or unset):
         with contextlib.suppress(SelectorError):
             raise UsageError(
                 f"set needs a device for {parse_name(name)}", hint=f"gpuprofile set {name} gpu:0"
             )
         raise UsageError("set needs a profile's name and a device", hint=f"gpuprofile set default {name}")
     name, role = parse_name(name), "system" if system else "user"
-    updates = read_updates(" ".join(device) if device else None, given, env or [], unset or [])
+    updates = read_updates(" ".join(device) if device else None, keys, env, unset)
     sources = Sources(files_here())
     old = _stored(sources.store(role), name, host)
     keys = keys_after(old, updates)
@@ -85,7 +82,8 @@ def set_profile(
         _report(machine, role if name == "default" and not elsewhere else None, cards)
 
 
-def remove(name: Name, host: Host = None, system: System = False) -> None:
+@takes(NAME, HOST_PATTERN, SYSTEM)
+def remove(name: str, host: str | None, system: bool) -> None:
     """Remove a stored profile."""
     name = " ".join(name.lower().split())
     sources = Sources(files_here())
@@ -110,25 +108,19 @@ def remove(name: Name, host: Host = None, system: System = False) -> None:
         _report(machine, None, [])
 
 
+@takes(
+    DEVICE_WORDS,
+    flag("--env", "Pin and hook the active conda or virtual environment."),
+    CLEAR,
+    *key_options(),
+    UNSET,
+    FORCE,
+)
 def use(
-    device: Device = None,
-    env: Annotated[
-        bool, typer.Option("--env", help="Pin and hook the active conda or virtual environment.")
-    ] = False,
-    clear: Annotated[bool, typer.Option("--clear", help="Take the choice back.")] = False,
-    memory: Memory = None,
-    require: Require = None,
-    pool: Pool = None,
-    min_free: MinFree = None,
-    jobs_per_gpu: JobsPerGpu = None,
-    timeout: Timeout = None,
-    unset: Unset = None,
-    force: Force = False,
+    device: list[str], env: bool, clear: bool, keys: dict[str, Any], unset: list[str], force: bool
 ) -> None:
     """Choose a device for this folder and those below it."""
-    given = {"memory": memory, "require": require, "pool": pool, "min_free": min_free}
-    given |= {"jobs_per_gpu": jobs_per_gpu, "timeout": timeout}
-    updates = read_updates(" ".join(device) if device else None, given, [], unset or [])
+    updates = read_updates(" ".join(device) if device else None, keys, [], unset)
     if clear == bool(updates):
         raise UsageError("use needs either a device or --clear", hint="gpuprofile use cpu")
     prefix = pins.active_environment() if env else None
@@ -158,10 +150,8 @@ def use(
         _report(machine, "environment" if env else "project", cards)
 
 
-def shell(
-    device: Device = None,
-    clear: Annotated[bool, typer.Option("--clear", help="Take the choice back.")] = False,
-) -> None:
+@takes(DEVICE_WORDS, CLEAR)
+def shell(device: list[str], clear: bool) -> None:
     """Choose a device for this shell only."""
     if clear == bool(device):
         raise UsageError("shell needs either a device or --clear", hint="gpuprofile shell cpu")

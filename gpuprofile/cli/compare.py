@@ -1,13 +1,12 @@
 """`compare`: is the GPU faster, and was it even used?"""
 
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from gpuprofile.cli.arguments import UsageError
-from gpuprofile.cli.options import AsJson, Device
-from gpuprofile.cli.output import Piece, console, show, show_json, show_table, tell, text
+from gpuprofile.cli.live import console, text
+from gpuprofile.cli.output import Piece, show, show_json, show_table, tell
+from gpuprofile.cli.parameters import COMMAND, DEVICE_HELP, JSON, argument, number, option, takes
+from gpuprofile.errors import UsageError
 from gpuprofile.jobs import compare as contest
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
 from gpuprofile.jobs.stopping import Stopped, stop_on_signals
@@ -16,20 +15,20 @@ from gpuprofile.profiles.quantities import show_size
 BAR = 14
 
 
-def compare(
-    context: typer.Context,
-    devices: Device = None,
-    runs: Annotated[int, typer.Option(min=1, max=10_000, help="Timed runs on each device.")] = 3,
-    warmup: Annotated[int, typer.Option(min=0, max=10_000, help="Untimed runs before them.")] = 1,
-    as_json: AsJson = False,
-) -> None:
+@takes(
+    argument("devices", f"Two or more of: {DEVICE_HELP}", "devices", nargs="*"),
+    COMMAND,
+    option("--runs", "N", "Timed runs on each device. Default: 3.", type=number(1, 10_000), default=3),
+    option("--warmup", "N", "Untimed runs before them. Default: 1.", type=number(0, 10_000), default=1),
+    JSON,
+)
+def compare(devices: list[str], command: list[str], runs: int, warmup: int, as_json: bool) -> None:
     """Time a command on several devices: compare cpu gpu:0 -- python train.py"""
-    command = context.obj[0]
-    if not devices or len(devices) < 2 or not command:
+    if len(devices) < 2 or not command:
         hint = "gpuprofile compare cpu gpu:0 -- python train.py"
         raise UsageError("compare needs two devices or more, and a command after --", hint=hint)
     stop_on_signals()
-    messages = console(stderr=True)
+    messages = console()
     with messages.status("") as spinner:
 
         def starting(selector: str, number: int) -> None:
@@ -44,7 +43,7 @@ def compare(
         try:
             contenders = contest.compare(devices, command, runs, warmup, starting)
         except Stopped as stop:
-            raise typer.Exit(stop.status) from None
+            sys.exit(stop.status)
     for contender in contenders:
         if failure := contender.failure:
             tell((f"{contender.selector} failed with status {failure.status}. Its last output:", "red"))
@@ -61,7 +60,7 @@ def compare(
     for line in _verdicts(contenders, baseline):
         (tell if as_json else show)(line)
     if any(contender.failure for contender in contenders):
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _json(contender: Contender, baseline: Contender) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gpuprofile.cli.options import AsJson
 from gpuprofile.cli.output import Piece, card_json, show, show_json, show_table, tell, warn
+from gpuprofile.cli.parameters import JSON, takes
 from gpuprofile.errors import DriverError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.profiles.quantities import show_size
@@ -15,7 +15,8 @@ from gpuprofile.startup.text import duration
 LONGEST_COMMAND = 60
 
 
-def devices(as_json: AsJson = False) -> None:
+@takes(JSON)
+def devices(as_json: bool) -> None:
     """Show the cards, their memory and load, and who is using or waiting for them."""
     with Machine() as machine:
         inventory = machine.inventory

@@ -1,14 +1,12 @@
 """`doctor`: why the GPU is not used, and what fixes it."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from gpuprofile.cli.arguments import UsageError
-from gpuprofile.cli.options import AsJson
 from gpuprofile.cli.output import show, show_json, tell
-from gpuprofile.errors import FileError
+from gpuprofile.cli.parameters import JSON, argument, flag, option, takes
+from gpuprofile.errors import FileError, UsageError
 from gpuprofile.textfile import tilde
 
 if TYPE_CHECKING:
@@ -17,33 +15,17 @@ if TYPE_CHECKING:
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 
-Script = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[SCRIPT]", help="A .py, .ipynb or .sh file. It is read, never run.", show_default=False
-    ),
-]
-Python = Annotated[
-    str | None, typer.Option(metavar="PATH", help="Examine this Python or environment, not the one on PATH.")
-]
-Probe = Annotated[
-    bool, typer.Option("--probe", help="Also import each framework and run one small operation.")
-]
-Save = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Write the facts to a file, for a bug report.")
-]
-Saved = Annotated[
-    str | None, typer.Option("--from", metavar="FILE", help="Judge saved facts instead of this machine.")
-]
 
-
+@takes(
+    argument("script", "A .py, .ipynb or .sh file. It is read, never run.", nargs="?"),
+    option("--python", "PATH", "Examine this Python or environment, not the one on PATH."),
+    flag("--probe", "Also import each framework and run one small operation."),
+    option("--save", "FILE", "Write the facts to a file, for a bug report."),
+    option("--from", "FILE", "Judge saved facts instead of this machine.", dest="saved"),
+    JSON,
+)
 def doctor(
-    script: Script = None,
-    python: Python = None,
-    probe: Probe = False,
-    save: Save = None,
-    saved: Saved = None,
-    as_json: AsJson = False,
+    script: str | None, python: str | None, probe: bool, save: str | None, saved: str | None, as_json: bool
 ) -> None:
     """Say why the GPU is not used, and what fixes it."""
     if saved is not None and (python is not None or probe):
@@ -70,7 +52,7 @@ def doctor(
     if unparsed:
         raise unparsed
     if any(finding.is_error for finding in findings):
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _facts(

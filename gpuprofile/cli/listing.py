@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from gpuprofile.cli.options import AsJson
 from gpuprofile.cli.output import Piece, show_json, show_table, tell
+from gpuprofile.cli.parameters import JSON, takes
 from gpuprofile.cli.status import report_problems
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
@@ -12,7 +12,8 @@ from gpuprofile.profiles.store import Entry
 from gpuprofile.selection.situation import Situation
 
 
-def list_profiles(as_json: AsJson = False) -> None:
+@takes(JSON)
+def list_profiles(as_json: bool) -> None:
     """List the stored profiles. * marks the one in force."""
     with Machine() as machine:
         situation = Situation(os.environ, machine)

@@ -1,9 +1,9 @@
-"""The entry point. `run`, `env` and `init` are served without typer; every error is reported here."""
+"""The entry point. Every error is reported here."""
 
 import os
 import sys
 
-from gpuprofile.errors import FileError, GpuProfileError, SelectorError
+from gpuprofile.errors import FileError, GpuProfileError, SelectorError, UsageError
 from gpuprofile.startup.text import printable
 
 TYPE_CHECKING = False
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def report(error: GpuProfileError, label: str = "error") -> None:
-    lines = [f"{label}: {error.message}"]
+def report(error: GpuProfileError) -> None:
+    lines = [f"error: {error.message}"]
     lines += (
         [f"  {'in' if isinstance(error, FileError) else 'set by'} {error.origin}"] if error.origin else []
     )
@@ -21,15 +21,32 @@ def report(error: GpuProfileError, label: str = "error") -> None:
 
 
 def _serve(arguments: list[str]) -> None:
-    from gpuprofile.cli import quick
+    """A shell hook, a Slurm task or a completion has no words to parse, and is not kept waiting."""
+    if protocol := os.environ.get("_GPUPROFILE_COMPLETE"):
+        from gpuprofile.cli.completion import complete
 
-    try:
-        if not quick.serve(arguments):
-            from gpuprofile.cli.app import serve
+        complete(protocol)
+    elif arguments[:1] == ["_sync"] and len(arguments) == 3:
+        from gpuprofile.integrations.prompt import main
 
-            serve(arguments)
-    finally:  # typer ends with SystemExit, and a closed pipe must be met before Python's own last flush
-        sys.stdout.flush()
+        main()
+    elif arguments[:1] == ["_task"] and len(arguments) == 2:
+        from gpuprofile.jobs.slurm_array import run_task
+
+        sys.exit(run_task(arguments[1]))
+    else:
+        from gpuprofile.cli.app import serve
+
+        serve(arguments)
+
+
+def _exit_status(error: GpuProfileError, is_run: bool) -> int:
+    """`run` keeps the low numbers for its command, as `env` does."""
+    if isinstance(error, UsageError):
+        return 2
+    if is_run:
+        return getattr(error, "run_status", 125)
+    return 2 if isinstance(error, SelectorError) else 1
 
 
 def main() -> "NoReturn":
@@ -37,20 +54,21 @@ def main() -> "NoReturn":
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    is_run = arguments[:1] == ["run"]
     try:
-        _serve(arguments)
+        try:
+            _serve(arguments)
+        finally:  # a command may end with SystemExit, and a closed pipe must be met before Python's last flush
+            sys.stdout.flush()
         status = 0
     except GpuProfileError as error:
         report(error)
-        usual = 2 if isinstance(error, SelectorError) else 1
-        if arguments[:1] == ["run"]:
-            usual = getattr(error, "run_status", 125)
-        status = getattr(error, "status", usual)
+        status = _exit_status(error, is_run)
     except KeyboardInterrupt:
         status = 130
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
-        status = 0 if isinstance(error, BrokenPipeError) else 125 if arguments[:1] == ["run"] else 1
+        status = 0 if isinstance(error, BrokenPipeError) else 125 if is_run else 1
         if status:  # a closed pipe's reader has what it wanted
             origin = None if error.filename is None else str(error.filename)
             report(

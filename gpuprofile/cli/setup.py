@@ -2,13 +2,10 @@
 
 import os
 import sys
-from typing import Annotated
 
-import typer
-
-from gpuprofile.cli.arguments import UsageError
 from gpuprofile.cli.output import show, show_table, tell, warn
-from gpuprofile.errors import GpuProfileError
+from gpuprofile.cli.parameters import flag, repeated, takes
+from gpuprofile.errors import GpuProfileError, UsageError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import live_shell
 from gpuprofile.integrations import login as desktop
@@ -18,16 +15,17 @@ from gpuprofile.integrations.undo import SCRIPT
 from gpuprofile.textfile import tilde
 
 
+@takes(
+    flag("--yes -y", "Do not ask."),
+    flag("--dry-run", "Only show what would change."),
+    repeated("--python", "PATH", "Hook this Python too."),
+    flag("--login", "Also reach programs that the desktop starts."),
+    flag("--system", "For all users. Needs root."),
+    flag("--remove", "Take back all that setup changed."),
+    flag("--purge", "Remove, and drop stores and caches too."),
+)
 def setup(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
-    python: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Hook this Python too.")] = None,
-    login: Annotated[
-        bool, typer.Option("--login", help="Also reach programs that the desktop starts.")
-    ] = False,
-    system: Annotated[bool, typer.Option("--system", help="For all users. Needs root.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Take back all that setup changed.")] = False,
-    purge: Annotated[bool, typer.Option("--purge", help="Remove, and drop stores and caches too.")] = False,
+    yes: bool, dry_run: bool, python: list[str], login: bool, system: bool, remove: bool, purge: bool
 ) -> None:
     """Hook your shells and your other Pythons, so that the choice reaches every program."""
     if system:
@@ -40,9 +38,9 @@ def setup(
             )
         whole = _remove(manifest, purge, system, yes, dry_run)
     else:
-        whole = _install(manifest, python or [], login, system, yes, dry_run)
+        whole = _install(manifest, python, login, system, yes, dry_run)
     if not whole:
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _install(

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from gpuprofile.cli.options import AsJson
 from gpuprofile.cli.output import card_json, show, show_json, warn
+from gpuprofile.cli.parameters import JSON, takes
 from gpuprofile.doctor.require import too_old_warnings
 from gpuprofile.hardware import apple
 from gpuprofile.hardware.cards import Card
@@ -128,7 +128,8 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
     }
 
 
-def status(as_json: AsJson = False) -> None:
+@takes(JSON)
+def status(as_json: bool) -> None:
     """Show what is in force here, and why."""
     with Machine() as machine:
         situation = Situation(os.environ, machine)

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpuprofile.errors import SelectorError
-from gpuprofile.profiles.quantities import parse_duration, parse_memory, parse_size
+from gpuprofile.profiles.quantities import parse_duration, parse_memory, parse_size, show_memory
 from gpuprofile.profiles.selectors import parse_device, parse_name
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.startup import MASKS, ORDER
@@ -46,6 +47,14 @@ def _count(value: object) -> str:
     return str(int(text))
 
 
+def _size(value: object) -> str:
+    return str(parse_size(value))
+
+
+def _seconds(value: object) -> str:
+    return str(parse_duration(value))
+
+
 def _folder(value: object) -> str:
     path = _text(value).strip()
     if not os.path.isabs(path) or "\0" in path:
@@ -77,22 +86,38 @@ def read_env(table: object) -> dict[str, str]:
     return variables
 
 
-# Each reader gives the canonical text that a choice carries. `env` is read apart.
-PROFILE_KEYS: dict[str, Callable[[object], str]] = {
-    "device": _device,
-    "profile": lambda value: parse_name(_text(value)),
-    "memory": parse_memory,
-    "require": _flag,
-    "pool": _cards,
-    "min_free": lambda value: str(parse_size(value)),
-    "jobs_per_gpu": _count,
-    "timeout": lambda value: str(parse_duration(value)),
+class Key(NamedTuple):
+    """One with `help` is an option too: a flag, unless it has a `metavar`."""
+
+    parse: Callable[[object], str]  # gives the canonical text that a choice carries
+    metavar: str = ""
+    help: str = ""
+    write: Callable[[str], object] | None = str  # from that text to TOML; None writes what was typed
+    survives_mask: bool = False  # it still holds where a mask or a scheduler has chosen the cards
+
+    def as_written(self, value: object) -> object:
+        canonical = self.parse(value)
+        return self.write(canonical) if self.write else str(value).strip()
+
+
+# `env` is read apart, since it is a table.
+PROFILE_KEYS = {
+    "device": Key(_device),
+    "profile": Key(lambda value: parse_name(_text(value))),
+    "memory": Key(
+        parse_memory, "AMOUNT", "growth, a share such as 80%, or 4GiB.", show_memory, survives_mask=True
+    ),
+    "require": Key(_flag, help="Stop rather than run on the CPU.", write=bool, survives_mask=True),
+    "pool": Key(_cards, "CARDS", "The cards that auto may take, such as gpu:2-7."),
+    "min_free": Key(_size, "SIZE", "For auto, a card with this much free will do.", show_memory),
+    "jobs_per_gpu": Key(_count, "N", "For auto, how many jobs may share a card.", int),
+    "timeout": Key(_seconds, "TIME", "How long auto may wait, such as 2h.", None),
 }
 
-SETTING_KEYS: dict[str, Callable[[object], str]] = {
-    "reserved": _cards,
-    "max_gpus_per_user": _count,
-    "claims_dir": _folder,
+SETTING_KEYS = {
+    "reserved": Key(_cards),
+    "max_gpus_per_user": Key(_count, write=int),
+    "claims_dir": Key(_folder),
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuprofile.errors import FileError, SelectorError
 from gpuprofile.profiles.document import Document
-from gpuprofile.profiles.keys import PROFILE_KEYS, SETTING_KEYS, read_env
+from gpuprofile.profiles.keys import PROFILE_KEYS, SETTING_KEYS, Key, read_env
 from gpuprofile.profiles.spelling import nearest, quoted
 
 
@@ -123,13 +123,13 @@ def host_matches(pattern: str, host: str) -> bool:
 
 
 def _read_keys(
-    fields: Mapping[str, object], readers: Mapping[str, Callable[[object], str]], origin: Callable[[str], str]
+    fields: Mapping[str, object], readers: Mapping[str, Key], origin: Callable[[str], str]
 ) -> dict[str, str]:
     keys = {}
-    for key, read in readers.items():
+    for key, reader in readers.items():
         try:
             if key in fields:
-                keys[key] = read(fields[key])
+                keys[key] = reader.parse(fields[key])
         except SelectorError as error:
             raise FileError(error.message, origin=origin(key), hint=error.hint) from None
     return keys

@@ -5,7 +5,6 @@ from typing import Any
 
 from gpuprofile.errors import SelectorError
 from gpuprofile.profiles.keys import PROFILE_KEYS, fold, read_env
-from gpuprofile.profiles.quantities import show_memory
 from gpuprofile.profiles.selectors import parse_device
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.profiles.store import Entry
@@ -29,9 +28,7 @@ def read_updates(
         chosen = parse_device(device)
         is_name = isinstance(chosen, str)
         updates |= {"device": None if is_name else str(chosen), "profile": chosen if is_name else None}
-    for key, value in given.items():
-        if value is not None:
-            updates[key] = _as_written(key, value)
+    updates |= {key: PROFILE_KEYS[key].as_written(value) for key, value in given.items()}
     for assignment in env:
         name, equals, text = assignment.partition("=")
         if not equals:
@@ -40,19 +37,12 @@ def read_updates(
     return updates | {"env": variables} if variables else updates
 
 
-def _as_written(key: str, value: object) -> object:
-    canonical = PROFILE_KEYS[key](value)
-    if key in ("memory", "min_free"):
-        return show_memory(canonical)
-    return {"require": bool(canonical), "timeout": str(value).strip()}.get(
-        key, int(canonical) if key == "jobs_per_gpu" else canonical
-    )
-
-
 def keys_after(old: Entry | None, updates: Mapping[str, Any]) -> dict[str, str]:
     """The canonical keys that a profile will have. A bad value that is being replaced does not matter."""
     kept = {key: value for key, value in old.fields().items() if key not in updates} if old else {}
     keys = old._replace(value=kept).read().keys if old else {}
     return keys | {
-        key: PROFILE_KEYS[key](value) for key, value in updates.items() if key != "env" and value is not None
+        key: PROFILE_KEYS[key].parse(value)
+        for key, value in updates.items()
+        if key != "env" and value is not None
     }

@@ -1,0 +1,56 @@
+"""Completes a word for a shell, which asks with `_GPUPROFILE_COMPLETE` and reads one word a line."""
+
+import os
+import shlex
+from itertools import pairwise
+
+from gpuprofile.cli.commands import COMMANDS, load
+from gpuprofile.cli.parameters import COMMAND, Offer
+
+PATIENCE = 1.0  # for the driver
+
+# The hooks all ask as bash does. The others serve the scripts that 0.1.0's --install-completion wrote.
+LINES = {"complete_zsh": "compadd -- {quoted};", "complete_powershell": "{word}::: "}
+
+
+def complete(protocol: str) -> None:
+    line = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+    words = [word.strip("'\"") for word in line.split()]
+    position = os.environ.get("COMP_CWORD", "")
+    at = int(position) if position.isdecimal() else len(words) - (not line.endswith(" "))
+    begun = words[at] if 0 < at < len(words) else ""
+    for word in _candidates(words[1:at], begun):
+        if word.startswith(begun) and word.isprintable():
+            print(LINES.get(protocol, "{word}").format(word=word, quoted=shlex.quote(word)))
+
+
+def _candidates(before: list[str], begun: str) -> list[str]:
+    if not before:
+        return ["--help", "--json", "--version"] if begun.startswith("-") else list(COMMANDS)
+    if before[0] not in COMMANDS or "--" in before:
+        return []
+    command = load(before[0])
+    valued = {name: one for name, one in command.options.items() if one.takes_value}
+    if before[-1] in valued:
+        return _offered(valued[before[-1]].offer)
+    if begun.startswith("-"):
+        return [*command.options, "--help"]
+    given = [word for earlier, word in pairwise(before) if earlier not in valued and word[:1] != "-"]
+    for place, one in enumerate(one for one in command.parameters if not one.is_option and one != COMMAND):
+        if place == len(given) or one.settings.get("nargs") == "*":
+            return _offered(one.offer)
+    return []
+
+
+def _offered(offer: Offer) -> list[str]:
+    if isinstance(offer, tuple):
+        return list(offer)
+    from gpuprofile.hardware.machine import Machine
+    from gpuprofile.selection.sources import Sources, files_here
+
+    names = Sources(files_here()).names()
+    if offer == "profiles":
+        return names
+    with Machine(PATIENCE) as machine:
+        cards = [card.label for card in machine.inventory.cards if card.usable]
+    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged"]
