@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import json
 import os
 import stat
 import sys
@@ -10,13 +11,14 @@ from typing import NamedTuple
 
 from gpuprofile.errors import FileError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+# What a file that starts with a byte order mark goes on in, so that lines can be added to it.
+_AFTER_MARK = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+}
 
 
 class Style(NamedTuple):
@@ -33,23 +35,33 @@ class Style(NamedTuple):
 
 def decode(data: bytes, path: str) -> tuple[str, Style]:
     """The text with `\\n` line ends. Bytes of a legacy encoding survive a round trip unchanged."""
-    mark, encoding = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", "utf-8"))
-    if not mark and 0 in data[:2] and any(data[:2]):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)
     try:
-        text = data[len(mark) :].decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
-    except UnicodeDecodeError:
-        raise FileError(
-            f"it is not whole {encoding} text", origin=tilde(path), hint="save it as UTF-8"
-        ) from None
-    if "\0" in text:
+        text = data.decode(encoding, "surrogateescape")
+        if "\0" in text:
+            raise ValueError
+    except ValueError:
         raise FileError(
             "it is not plain text, or it mixes encodings", origin=tilde(path), hint="save it as UTF-8"
-        )
+        ) from None
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    if "\n" not in text and "\r" in text:
-        return text.replace("\r", "\n"), Style(mark, encoding, "\r")
-    return text.replace("\r\n", "\n"), Style(mark, encoding, newline)
+    if "\r" in text and "\n" not in text:
+        newline = "\r"
+    mark = data[: len("".encode(encoding))]
+    style = Style(mark, _AFTER_MARK.get(mark, encoding), newline)
+    return text.replace("\r" if newline == "\r" else "\r\n", "\n"), style
+
+
+def read_text(path: str, largest: int, hint: str = "check the path") -> str:
+    """A file that the user named. A pipe will do, and `-` is standard input."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(largest + 1)
+    except OSError as error:
+        raise FileError(f"cannot read {tilde(path)}: {error.strerror}", hint=hint) from None
+    if len(data) > largest:
+        raise FileError(f"it is larger than {largest >> 20} MiB", origin=tilde(path), hint=hint)
+    return decode(data, path)[0]
 
 
 def tilde(path: str | os.PathLike[str]) -> str:

@@ -128,8 +128,8 @@ def _parse_list(text: str, prefix: str, rest: str) -> Selector:
             raise SelectorError(
                 f"{quoted(text)} lists more than {MAX_CARDS} cards", hint="gpu, for every card"
             )
-    if any(map(is_instance, items)):
-        vendors = vendors - {"nvidia"} and vendors | {"nvidia"}
+    if any(map(is_instance, items)):  # they are NVIDIA's, which then goes without saying
+        vendors = set() if vendors <= {"nvidia"} else {"nvidia", *vendors}
     if len(vendors) > 1:
         raise SelectorError(
             f"{quoted(text)} spans vendors, and a framework drives one vendor's cards at a time",
