@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuprofile import startup
 from gpuprofile.errors import SelectorError, TooLateError
@@ -12,13 +12,11 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.selection.pool import answering
 from gpuprofile.selection.requests import Request
 from gpuprofile.selection.situation import Selection, Situation, selection_of
-from gpuprofile.startup.answers import asker
-from gpuprofile.startup.frameworks.imports import catch_up, held_record
-from gpuprofile.startup.record import read_record, write_record
-from gpuprofile.startup.rules import decide
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Hook
+from gpuprofile.startup import flow
+from gpuprofile.startup.formats import read_record, write_record
+from gpuprofile.startup.frameworks.imports import catch_up
+from gpuprofile.startup.program import Program
+from gpuprofile.startup.values import Claimed
 
 __all__ = ["Card", "Selection", "current", "devices", "use"]
 
@@ -39,7 +37,8 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
         )
     if not isinstance(selector, (str, int)):
         raise SelectorError(f"{selector!r} is not a selector", hint="text such as 'gpu:0,1' or 'cpu'")
-    hook, spelling = _hook(), str(selector)
+    program, spelling = Program(_hook()), str(selector)
+    hook = program.hook
     with Machine() as machine:
         environ = dict(os.environ)
         if hook.release:  # a claim of our own is to be given up, not shared out
@@ -50,31 +49,34 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
             hook.release()
             hook.release = None
             try:
-                _grant(hook, request, timeout)
+                _grant(program, request, timeout)
             except BaseException:  # the cards that its mask still names may be another job's by now
-                _grant(hook, Request("cpu", environ, machine), None)
+                _grant(program, Request("cpu", environ, machine), None)
                 raise
         else:
-            _grant(hook, request, timeout)
-        catch_up(hook)
-        return selection_of(hook.choice, os.environ, machine)
+            _grant(program, request, timeout)
+        catch_up(program)
+        return selection_of(program.choice, os.environ, machine)
 
 
-def _grant(hook: "Hook", request: Request, timeout: float | None) -> None:
-    program = " ".join(["python", *sys.argv])
-    outcome, claim = request.grant(program, timeout, "To go on without a card: gpuprofile.use('cpu')")
-    outcome["changes"].setdefault(startup.STATE, request.environ.get(startup.STATE))
-    startup.apply(hook, outcome)
+def _grant(program: Program, request: Request, timeout: float | None) -> None:
+    command = " ".join(["python", *sys.argv])
+    outcome, claim = request.grant(command, timeout, "To go on without a card: gpuprofile.use('cpu')")
+    program.apply(
+        outcome.replace(changes={startup.STATE: request.environ.get(startup.STATE), **outcome.changes})
+    )
     if claim and claim.keys:
         claim.keep_across_exec()
-        hook.release = claim.close
+        program.hook.release = claim.close
 
 
 def current() -> Selection:
     """What is in force in this process."""
     with Machine() as machine:
         if hook := _running_hook():
-            return selection_of(decide(_as_held(hook), asker(hook))["choice"], os.environ, machine)
+            program = Program(hook)  # as if it were held: a later `chdir` or edit does not change it
+            outcome = flow.choose(os.environ, program.resolver(), record=program.held_record())
+            return selection_of(outcome.choice, os.environ, machine)
         return Situation(os.environ, machine, sys.prefix).selection()
 
 
@@ -96,7 +98,7 @@ def _why_too_late() -> str | None:
     return None
 
 
-def _running_hook() -> "Hook | None":
+def _running_hook() -> "startup.Hook | None":
     """It belongs to another copy of the start-up package."""
     finders: list[Any] = sys.meta_path
     return next((f for f in finders if "gpuprofile" in _home_of(f)), None)
@@ -108,7 +110,7 @@ def _home_of(finder: object) -> str:
     )
 
 
-def _hook() -> "Hook":
+def _hook() -> "startup.Hook":
     """The hook that ran at start-up, or a new one where none did."""
     hook = _running_hook()
     if hook is None:
@@ -117,13 +119,10 @@ def _hook() -> "Hook":
     return hook
 
 
-def _as_held(hook: "Hook") -> dict[str, str]:
-    """The environment as if the choice made at start-up were held: a later `chdir` or edit does not change it."""
-    return {**os.environ, startup.STATE: held_record(hook)}
-
-
 def _without_claims(environ: dict[str, str]) -> str:
     """The record with this process's claim replaced by the ancestor's that it was a share of, if any."""
-    record = read_record(environ.get(startup.STATE))
-    parents = [name.rpartition(".")[0] for name in record.pop("claims", "").split(",") if name.count(".") > 1]
-    return write_record({**record, "claims": ",".join(parents)} if parents else record) or ""
+    record = read_record(environ)
+    if record.claim:
+        parents = [slot.rpartition(".")[0] for slot in record.claim.slots if slot.count(".") > 1]
+        record = record.replace(claim=Claimed(parents, record.claim.mark) if parents else None)
+    return write_record(record) or ""

@@ -4,6 +4,7 @@ import os
 import sys
 
 from gpuprofile.errors import GpuProfileError
+from gpuprofile.startup.formats import plain, read_arguments
 from gpuprofile.startup.helper import MARKER, decode, encode
 from gpuprofile.startup.text import printable
 
@@ -49,7 +50,7 @@ def _answer(service: str, arguments: tuple[object, ...]) -> tuple[str, object]:
     try:
         module, function = SERVICES[service]
         __import__(module)
-        return "result", getattr(sys.modules[module], function)(*arguments)
+        return "result", plain(getattr(sys.modules[module], function)(*read_arguments(service, arguments)))
     except GpuProfileError as error:
         return "refused", printable(str(error))
     except Exception as error:

@@ -21,8 +21,10 @@ with instrumented:
     from gpuprofile.profiles.selectors import parse_device
     from gpuprofile.startup import MASKS, STATE, read_entry
     from gpuprofile.startup.cache import write_entry
-    from gpuprofile.startup.record import read_record, write_record
+    from gpuprofile.startup.formats import read_answer, read_fields, read_record, write_fields
     from gpuprofile.startup.rules import decide
+    from gpuprofile.startup.rules.inheritance import Inheritance
+    from gpuprofile.startup.values import SchedulerJob
 
 CARDS = [Card(vendor, n, uuid=f"GPU-{n}a{n}b") for vendor in ("nvidia", "amd", "intel") for n in range(3)]
 ENTRY = {"plans": [{"choice": {"source": "user", "device": "gpu:0"}, "masks": {MASKS[0]: "0"}}]}
@@ -47,9 +49,10 @@ def mask(data):
 def record(data):
     """It round-trips, and the rules make of it only changes that an environment can hold."""
     for text in (os.fsdecode(data), "1:" + os.fsdecode(data)):
-        fields = read_record(text)
-        assert read_record(write_record(fields)) == fields
-        changes = decide({STATE: text}, lambda question: ENTRY)["changes"]
+        fields = read_fields(text)
+        assert read_fields(write_fields(fields)) == fields
+        found = Inheritance({STATE: text}, read_record({STATE: text}), SchedulerJob())
+        changes = decide(found, read_answer(ENTRY), holder=1).changes
         assert all(
             name and "=" not in name and "\0" not in f"{name}{value}" for name, value in changes.items()
         )

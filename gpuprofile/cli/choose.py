@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuprofile.cli.output import tell, warn
 from gpuprofile.cli.parameters import DEVICE_WORDS, HOST_PATTERN, argument, flag, key_options, repeated, takes
-from gpuprofile.cli.status import chosen_by, headline, report_problems
+from gpuprofile.cli.status import headline, report_problems
 from gpuprofile.doctor.require import too_old_warnings
 from gpuprofile.errors import FileError, SelectorError, UsageError
 from gpuprofile.hardware.cards import Card
@@ -20,9 +20,10 @@ from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.profiles.store import Entry, Store, host_matches, read_choice_file
 from gpuprofile.profiles.updates import keys_after, read_updates
 from gpuprofile.selection.checking import check_keys
-from gpuprofile.selection.situation import RANKS, Situation, checked_spelling
+from gpuprofile.selection.ranks import outranks
+from gpuprofile.selection.situation import Situation, checked_spelling
 from gpuprofile.selection.sources import Sources, files_here, store_path
-from gpuprofile.startup import HOST, MASKS, PIN_FILE, PROJECT_FILE, read_file
+from gpuprofile.startup import HOST, PIN_FILE, PROJECT_FILE, read_file
 from gpuprofile.textfile import tilde
 
 NAME = argument("name", "The profile's name.", "profiles")
@@ -212,10 +213,10 @@ def _report(machine: Machine, changed: str | None, cards: list[Card]) -> None:
         report_problems(situation)
     device, lines = headline(situation, situation.selection())
     tell("Now in force: ", (device, "bold green"), f"   {'; '.join(lines)}")
-    source = situation.choice["source"]
-    if changed and (situation.held_by or RANKS.index(source) < RANKS.index(changed)) and source != changed:
-        warn(f"that is shadowed here by {chosen_by(situation)}{_how_to_lift(situation)}")
-    if situation.outcome["changes"] and live_shell.unattended_variables():
+    source = situation.choice.source
+    if changed and (situation.held_by or outranks(source, changed)) and source != changed:
+        warn(f"that is shadowed here by {situation.chosen_by()}{_how_to_lift(situation)}")
+    if situation.outcome.changes and live_shell.unattended_variables():
         warn('native programs in this shell keep the old choice (try: eval "$(gpuprofile env)")')
     python = discovery.python_on_path()
     for warning in too_old_warnings(cards, python.sites if python else ()):
@@ -227,11 +228,6 @@ def _report(machine: Machine, changed: str | None, cards: list[Card]) -> None:
 def _how_to_lift(situation: Situation) -> str:
     if situation.held_by:
         return f", which process {situation.held_by} holds until it ends"
-    command = {
-        "mask": "unset " + " ".join(name for name in MASKS if name in os.environ),
-        "variable": "gpuprofile shell --clear" if live_shell.hooked_shell() else "unset GPUPROFILE",
-        "project": f"gpuprofile use --clear, in {tilde(os.path.dirname(situation.choice.get('path', '')))}",
-        "environment": "gpuprofile use --env --clear",
-        "user": "gpuprofile remove default",
-    }.get(situation.choice["source"])
+    is_from_hook = situation.choice.source == "variable" and live_shell.hooked_shell()
+    command = "gpuprofile shell --clear" if is_from_hook else situation.how_to_clear()
     return f" (try: {command})" if command else ""

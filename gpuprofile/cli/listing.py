@@ -28,7 +28,7 @@ def list_profiles(as_json: bool) -> None:
             "path": entry.document.path,
             "host": entry.host,
             "applies": winners.get(name) is entry,
-            "active": winners.get(name) is entry and name == situation.choice.get("profile"),
+            "active": winners.get(name) is entry and name == situation.choice.profile,
         }
         for store in stores
         for name, entry in store.all_entries

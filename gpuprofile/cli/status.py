@@ -12,9 +12,10 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.coverage import Coverage, survey_coverage
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.limits import memory_effects
+from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.situation import Selection, Situation
 from gpuprofile.selection.sources import Source
-from gpuprofile.startup import MASKS, UNTRUSTED
+from gpuprofile.startup import UNTRUSTED
 from gpuprofile.textfile import tilde
 
 MOST_LINES = 4
@@ -31,7 +32,7 @@ def headline(situation: Situation, selection: Selection) -> tuple[str, list[str]
     """The device, and what that comes to."""
     if selection.device == "cpu":
         return "cpu", ["no GPU is visible"]
-    if situation.choice.get("pending") == "pick":
+    if situation.choice.pending == "pick":
         return str(selection.device), ["each job takes a free card when it first imports a GPU framework"]
     prefix = "xpu" if selection.cards and selection.cards[0].vendor == "intel" else "cuda"
     lines = [f"{prefix}:{number} is {describe_card(card)}" for number, card in enumerate(selection.cards)]
@@ -41,34 +42,11 @@ def headline(situation: Situation, selection: Selection) -> tuple[str, list[str]
     return selection.device or unnamed, lines or [nothing]
 
 
-def chosen_by(situation: Situation) -> str:
-    choice = situation.choice
-    profile = f"profile {choice['profile']}" if "profile" in choice else ""
-    masks = " ".join(f"{name}={situation.environ[name]}" for name in MASKS if name in situation.environ)
-    match choice["source"]:
-        case "none":
-            is_new = not situation.ranked and situation.machine.inventory.cards
-            return "nothing yet: try gpuprofile set default gpu:0" if is_new else "nothing"
-        case "mask":
-            return f"{masks}, which gpuprofile did not set"
-        case "scheduler":
-            return "the scheduler, for this job"
-        case "user" | "system":
-            return f"{profile} in {tilde(choice.get('path', ''))}"
-        case "run":
-            where = "gpuprofile run"
-        case "variable":
-            where = f"GPUPROFILE={situation.environ.get('GPUPROFILE', '')}"
-        case _:
-            where = tilde(choice.get("path", ""))
-    return f"{where} ({profile})" if profile else where
-
-
 def describe_source(source: Source) -> str:
     keys = source.profile.keys
     device = keys.get("device", "no device")
     named = f"{keys['profile']} = {device}" if "profile" in keys else device
-    return f"{named} in {'GPUPROFILE' if source.name == 'variable' else tilde(source.path or '')}"
+    return f"{named} in {rank_of(source.name).origin.format(path=tilde(source.path or ''))}"
 
 
 def _shadowed_json(source: Source) -> dict[str, Any]:
@@ -83,7 +61,7 @@ def _shadowed_json(source: Source) -> dict[str, Any]:
 
 def report_problems(situation: Situation) -> None:
     """Each problem once, whether or not it made the rules skip a source."""
-    notes = situation.outcome["notes"]
+    notes = situation.outcome.notes
     for note in notes:
         warn(note)
     for problem in situation.file_problems():
@@ -112,16 +90,17 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
     reaches = coverage.reaches[: MOST_LINES + 2]
     if len(coverage.reaches) > len(reaches):
         reaches.append(f"{len(coverage.reaches) - len(reaches)} more")
+    is_new = situation.choice.source == "none" and not situation.ranked and situation.machine.inventory.cards
     effects = memory_effects(situation.choice, situation.environ, selection.cards, coverage.sites)
     return {
-        "chosen by": [chosen_by(situation)],
+        "chosen by": ["nothing yet: try gpuprofile set default gpu:0" if is_new else situation.chosen_by()],
         "held by": [f"process {situation.held_by}, for it and all that it starts"]
         if situation.held_by
         else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
         "variables": _in_lines([f"{name}={value}" for name, value in selection.variables.items()]),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
-        "require": ["a program stops rather than run on the CPU"] if "require" in situation.choice else [],
+        "require": ["a program stops rather than run on the CPU"] if situation.choice.require else [],
         "reaches": [", ".join(reaches)] if reaches else [],
         "misses": misses,
         "apple": [apple.LIMITS] if apple.is_apple_silicon() else [],

@@ -15,9 +15,10 @@ from gpuprofile.hardware.masks import HIP, LEVEL_ZERO
 if TYPE_CHECKING:
     from gpuprofile.doctor.facts import Build
     from gpuprofile.hardware.cards import Card
+    from gpuprofile.startup.values import Choice
 
 
-def check(choice: Mapping[str, str], framework: str, python: str, path: Sequence[str]) -> None:
+def check(choice: Choice, framework: str, python: str, path: Sequence[str]) -> None:
     """Raises if the framework would not get a GPU. It runs in a helper of the importing process."""
     from gpuprofile.doctor.collect.builds import read_builds
     from gpuprofile.doctor.collect.host import SYSTEM
@@ -29,7 +30,7 @@ def check(choice: Mapping[str, str], framework: str, python: str, path: Sequence
     _require(choice, os.environ, os.getppid(), next(iter(builds), None), python)
 
 
-def check_machine(choice: Mapping[str, str], environ: Mapping[str, str]) -> None:
+def check_machine(choice: Choice, environ: Mapping[str, str]) -> None:
     """Raises if no program could get a GPU in `environ`, which has the choice applied."""
     try:
         _require(choice, environ, os.getpid())
@@ -38,7 +39,7 @@ def check_machine(choice: Mapping[str, str], environ: Mapping[str, str]) -> None
 
 
 def _require(
-    choice: Mapping[str, str],
+    choice: Choice,
     environ: Mapping[str, str],
     asker: int,
     build: Build | None = None,

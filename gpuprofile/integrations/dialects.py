@@ -4,7 +4,7 @@ The prompt loads this module, so it imports next to nothing.
 """
 
 from gpuprofile.errors import GpuProfileError
-from gpuprofile.startup.record import SAFE
+from gpuprofile.startup.formats import SAFE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from gpuprofile.integrations.dialects import DIALECTS, shell_named
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.selection.situation import Situation, checked_spelling
 from gpuprofile.startup import STATE
-from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.text import say
 
 
@@ -23,9 +23,9 @@ def export_script(spelling: str, shell: str | None) -> str:
     with Machine() as machine:
         variable = {"GPUPROFILE": checked_spelling(spelling, machine)} if spelling else {}
         situation = Situation({**os.environ, **variable}, machine, holder=os.getppid())
-    for note in situation.outcome["notes"]:
+    for note in situation.outcome.notes:
         say(note)
-    ours = recorded(read_record(situation.environ.get(STATE)))
+    ours = read_record(situation.environ).ours
     in_force = {key: value for key, value in ours.items() if situation.environ.get(key) == value}
     record = {STATE: situation.environ[STATE]} if STATE in situation.environ else {}
-    return DIALECTS[name].script({**variable, **in_force, **record, **situation.outcome["changes"]})
+    return DIALECTS[name].script({**variable, **in_force, **record, **situation.outcome.changes})

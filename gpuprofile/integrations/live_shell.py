@@ -15,7 +15,7 @@ from gpuprofile.integrations.dialects import shell_named
 from gpuprofile.integrations.prompt import SHELL
 from gpuprofile.startup import STATE
 from gpuprofile.startup.cache import cache_folder, host_file, write_private
-from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.formats import read_record
 
 
 def calling_shell() -> tuple[str, int] | None:
@@ -39,9 +39,9 @@ def hooked_shell() -> tuple[str, int] | None:
 
 def unattended_variables() -> list[str]:
     """Ours in a shell that has no hook to keep them up to date: conda's scripts or `env` exported them."""
-    record = read_record(os.environ.get(STATE))
-    names = [name for name, value in recorded(record).items() if value and os.environ.get(name) == value]
-    return [*names, STATE] if names and "hold" not in record and SHELL not in os.environ else []
+    record = read_record(os.environ)
+    names = [name for name, value in record.ours.items() if value and os.environ.get(name) == value]
+    return [*names, STATE] if names and not record.hold and SHELL not in os.environ else []
 
 
 def nudge() -> None:

@@ -12,8 +12,9 @@ from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Sources, files_here
 from gpuprofile.selection.variables import NONE
-from gpuprofile.startup import MASKS
+from gpuprofile.startup import flow
 from gpuprofile.startup.rules import decide
+from gpuprofile.startup.values import Answer, Masks, Plan, Question
 
 if sys.platform == "win32":
     from gpuprofile.integrations.login_windows import change_for, existing, place
@@ -31,21 +32,23 @@ def default_variables(
     """The variables of the profile `default`, and what the user should be told."""
     stores = [file for file in files_here() if file[0] in (("system",) if system else ("user", "system"))]
     resolver = Resolver(Sources(stores), machine)
-    answer = resolver.ask(("choose", "", {}))
-    for plan in answer["plans"]:
-        plan["extras"] = {
-            name: value for name, value in plan.get("extras", {}).items() if value
-        }  # none takes ""
-        for masks in (plan.get("masks", {}), plan.get("masks_by_uuid", {})):
-            for name in [name for name in MASKS if masks.get(name) == NONE]:
-                del masks[name]
-    outcome = decide(
-        theirs, lambda _: answer if not set(MASKS) & set(theirs) else resolver.ask(("keys", "", {}))
-    )
-    notes = [NEVER_CPU] if outcome["choice"].get("device") == "cpu" else []
-    if outcome["choice"]["source"] == "mask":
+    found = flow.read(theirs, resolver)
+    answer = resolver.ask(Question("keys" if found.foreign else "choose"))
+    outcome = decide(found, Answer([_for_good(plan) for plan in answer.plans]), os.getpid())
+    notes = [NEVER_CPU] if outcome.choice.device == "cpu" else []
+    if outcome.choice.source == "mask":
         notes.append("The desktop keeps the mask that is already in its environment.")
-    return {name: value for name, value in outcome["changes"].items() if value}, notes
+    return {name: value for name, value in outcome.changes.items() if value}, notes
+
+
+def _for_good(plan: Plan) -> Plan:
+    """Without the masks that hide every card, and without empty values, which no desktop takes."""
+    usual, by_uuid = (
+        {name: mask for name, mask in masks.items() if mask != NONE}
+        for masks in (plan.masks.usual, plan.masks.by_uuid)
+    )
+    extras = {name: value for name, value in plan.extras.items() if value}
+    return plan.replace(masks=Masks(usual, by_uuid), extras=extras)
 
 
 def login_change(system: bool, machine: Machine) -> tuple[Change, list[str]]:

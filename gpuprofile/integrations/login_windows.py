@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpuprofile.integrations import undo
 from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.startup import STATE
-from gpuprofile.startup.record import read_record, recorded
+from gpuprofile.startup.formats import read_record
 
 assert sys.platform == "win32"
 
@@ -34,7 +34,9 @@ def existing(system: bool) -> dict[str, str]:
     theirs = {}
     for path in [place(True)] + ([] if system else [place(False)]):
         values = _values(path)
-        ours = {name.upper(): value for name, value in recorded(read_record(values.pop(STATE, None))).items()}
+        ours = {
+            name.upper(): value for name, value in read_record({STATE: values.pop(STATE, "")}).ours.items()
+        }
         theirs.update({name: value for name, value in values.items() if ours.get(name) != value})
     return theirs
 

@@ -8,15 +8,16 @@ import sys
 
 from gpuprofile import startup
 from gpuprofile.integrations.dialects import DIALECTS, Posix
-from gpuprofile.startup.answers import asker
+from gpuprofile.startup import flow
+from gpuprofile.startup.asking import CachedResolver
 from gpuprofile.startup.cache import cache_folder, host_file
-from gpuprofile.startup.record import read_record, recorded
-from gpuprofile.startup.rules import changed, decide
+from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.text import say
+from gpuprofile.startup.values import Record, changed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Changes, Question
+    from gpuprofile.startup.values import Changes
 
 ACTIVE = "GPUPROFILE_ACTIVE"
 SHELL = "GPUPROFILE_SHELL"  # `bash:PID`, exported by the hook
@@ -24,10 +25,12 @@ WATCHED = (*startup.MASKS, startup.ORDER, startup.STATE, "GPUPROFILE", "GPUPROFI
 PLACES = ("VIRTUAL_ENV", "CONDA_PREFIX", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS")
 
 
-def _is_alive(pid: str) -> bool:
-    from gpuprofile.startup.system import is_alive
+def _without_dead_hold(record: Record) -> Record:
+    if record.hold:
+        from gpuprofile.startup.system import is_alive
 
-    return pid.isdigit() and len(pid) < 10 and is_alive(int(pid))
+        return record if record.hold.pid and is_alive(record.hold.pid) else record.replace(hold=None)
+    return record
 
 
 class _Decision:
@@ -36,30 +39,28 @@ class _Decision:
     def __init__(
         self, environ: dict[str, str], holder: int, withdraw: bool, cached_only: bool = False
     ) -> None:
-        from_files = asker(startup.new_hook(("", startup.__file__)), cached_only)
-        withdraw = withdraw or bool(environ.get("GPUPROFILE_DISABLE"))
-        answers: list[Answer] = []
-
-        def ask(question: "Question") -> "Answer":
-            answers.append({"plans": []} if withdraw and question[0] != "request" else from_files(question))
-            return answers[-1]
-
-        outcome = decide(environ, ask, holder=holder, alive=_is_alive)
-        self.changes, self.notes, source = outcome["changes"], outcome["notes"], outcome["choice"]["source"]
-        outranked = source in ("mask", "scheduler")
-        self.active = outcome["choice"].get("device") or (source if outranked else None)
+        resolver = CachedResolver()
+        resolver.may_start_helper = not cached_only
+        resolver.withdraws = withdraw or bool(environ.get("GPUPROFILE_DISABLE"))
+        outcome = flow.choose(environ, resolver, holder, _without_dead_hold(read_record(environ)))
+        self.changes, self.notes, answers = outcome.changes, outcome.notes, resolver.answers
+        outranked = outcome.choice.source in ("mask", "scheduler")
+        self.active = outcome.choice.device or (outcome.choice.source if outranked else None)
         self.environ = changed(environ, self.changes)
-        record = read_record(self.environ.get(startup.STATE))
-        self.holder = record.get("hold")
+        record = read_record(self.environ)
+        self.holder = record.hold.pid if record.hold else None
         self.ours = {
-            name: value for name, value in recorded(record).items() if name.isascii() and name.isidentifier()
+            name: value for name, value in record.ours.items() if name.isascii() and name.isidentifier()
         }
-        self.wanted = [
-            name for answer in answers for plan in answer.get("plans", []) for name in plan.get("extras", {})
-        ]
+        self.wanted = [name for answer in answers for plan in answer.plans for name in plan.extras]
         # Whether it follows from the files alone, and so holds whenever they are the same again.
         self.is_plain = (
-            not (outranked or self.notes or self.holder or any("expires" in answer for answer in answers))
+            not (
+                outranked
+                or self.notes
+                or self.holder
+                or any(answer.expires is not None for answer in answers)
+            )
             and all(self.environ.get(name) == value for name, value in self.ours.items())
             and set(self.wanted) <= set(self.ours)
         )

@@ -1,18 +1,12 @@
 """From a granted request to the command line and the environment that a job starts with."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.containers import beyond_reach, read_container_run
 from gpuprofile.selection.requests import Request
-from gpuprofile.startup.rules import changed
 from gpuprofile.startup.text import say
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Outcome
+from gpuprofile.startup.values import Outcome, changed
 
 
 class Launcher:
@@ -25,9 +19,9 @@ class Launcher:
         self._said = set() if said is None else said
 
     def prepare(self, outcome: Outcome) -> tuple[list[str], dict[str, str]]:
-        environ = changed(self.request.environ, outcome["changes"])
-        notes, command = list(outcome["notes"]), self.command
-        if "require" in outcome["choice"] and "required" not in self._said:
+        environ = changed(self.request.environ, outcome.changes)
+        notes, command = list(outcome.notes), self.command
+        if outcome.choice.require and "required" not in self._said:
             _require(outcome, environ)
             self._said.add("required")
         if self.container:
@@ -51,4 +45,4 @@ class Launcher:
 def _require(outcome: Outcome, environ: dict[str, str]) -> None:
     from gpuprofile.doctor.require import check_machine
 
-    check_machine(outcome["choice"], environ)
+    check_machine(outcome.choice, environ)

@@ -15,10 +15,11 @@ from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
 from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import Sources, files_here
-from gpuprofile.startup import CUDA, STATE
-from gpuprofile.startup.record import read_record, write_record
-from gpuprofile.startup.rules import changed, decide
+from gpuprofile.startup import CUDA, STATE, flow
+from gpuprofile.startup.formats import read_record, write_record
+from gpuprofile.startup.rules import decide
 from gpuprofile.startup.text import say
+from gpuprofile.startup.values import Answer, changed
 
 
 class SlurmRefusedError(UnavailableError):
@@ -52,9 +53,9 @@ class SlurmRequest:
         """`as_pool` is for a sweep, where a fixed selection means one card a job."""
         sources = Sources(files_here())
         resolver = Resolver(sources, Machine())
-        plan = resolver.plan(sources.spelled("run", spelling), {}, with_device=False)
-        self.selector = selector_of(plan["choice"])
-        self.timeout = float(plan["choice"]["timeout"]) if "timeout" in plan["choice"] else None
+        plan = resolver.plan(sources.spelled("run", spelling), with_device=False)
+        self.selector = selector_of(plan.choice)
+        self.timeout = plan.choice.timeout
         self.listed = len(self.selector.items) if self.selector.kind == "cards" else None
         self.cards_a_job = self.selector.number if as_pool else self.listed or self.selector.number
         gres = _gres_in(user_options)
@@ -68,12 +69,9 @@ class SlurmRequest:
         self.prefix = ["env", f"{CUDA}=-1"] if self.selector.kind == "cpu" and not own_request else []
         # With the variable, hooked Pythons in the job apply the profile's other keys.
         environ = {**os.environ, "GPUPROFILE": spelling}
-        outcome = decide(
-            environ, lambda q: resolver.ask(q) if q[0] == "slurm" else {"plans": [plan]}, spelling
-        )
-        self.environ = changed(environ, outcome["changes"])
-        unheld = {key: value for key, value in read_record(self.environ[STATE]).items() if key != "hold"}
-        self.environ[STATE] = write_record(unheld) or ""
+        outcome = decide(flow.read(environ, resolver, spelling), Answer([plan]), os.getpid())
+        self.environ = changed(environ, outcome.changes)
+        self.environ[STATE] = write_record(read_record(self.environ).replace(hold=None)) or ""
 
     def _gres(self, selector: Selector) -> list[str]:
         if selector.kind in ("cpu", "unmanaged"):

@@ -1,9 +1,5 @@
 """Rule 5: the cards that a request must stay among, be they a scheduler's, a mask's or an ancestor's."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from gpuprofile.errors import NoSuchCardError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.machine import Machine
@@ -11,10 +7,8 @@ from gpuprofile.hardware.masks import is_uuid, leading_number, visible_cards
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.variables import masks_for
-from gpuprofile.startup import MASKS, ORDER
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Bounds, Plan
+from gpuprofile.startup import ORDER
+from gpuprofile.startup.values import Bounds, Masks
 
 HTCONDOR_NONE = 10000
 
@@ -35,30 +29,24 @@ def slurm_manages_gpus(node: str) -> bool:
     return not resources or b"gpu" in resources[1]
 
 
-def foreign_masks(bounds: Bounds) -> dict[str, str]:
-    return {name: bounds[name] for name in MASKS if name in bounds}
-
-
 def cards_within(bounds: Bounds, machine: Machine) -> list[Card] | None:
     """The cards that a foreign mask or a scheduler leaves, or None if there is no such bound."""
-    masks = foreign_masks(bounds)
-    if not masks:
-        return [] if bounds.get("job", "").startswith("slurm") else None
-    order = {ORDER: bounds[ORDER]} if bounds.get(ORDER) else {}
-    return visible_cards(machine.inventory, masks | order, machine.fastest_first)
+    if not bounds.masks:
+        return [] if bounds.job.startswith("slurm") else None
+    order = {ORDER: bounds.order} if bounds.order else {}
+    return visible_cards(machine.inventory, {**bounds.masks, **order}, machine.fastest_first)
 
 
 def claimed_keys(bounds: Bounds) -> dict[str, str]:
     """An ancestor's claim on each card, by the card's key."""
-    return {name.partition(".")[0]: name for name in bounds.get("claims", "").split(",") if name}
+    return {slot.partition(".")[0]: slot for slot in bounds.claim.slots} if bounds.claim else {}
 
 
-def until_picked(bounds: Bounds, machine: Machine) -> Plan:
+def until_picked(bounds: Bounds, machine: Machine) -> Masks:
     """An `auto` that is not picked yet sets no mask of its own, but stays inside its bounds."""
     if keys := claimed_keys(bounds):
         return masks_for([card for card in machine.inventory.cards if card.key in keys], machine.inventory)
-    masks = foreign_masks(bounds)
-    return {"masks": {**masks}} if masks else {}
+    return Masks(bounds.masks)
 
 
 def _entries(mask: str) -> list[str]:
@@ -71,9 +59,9 @@ def _entries(mask: str) -> list[str]:
     return entries
 
 
-def within_job(selector: Selector, bounds: Bounds, machine: Machine) -> Plan:
+def within_job(selector: Selector, bounds: Bounds, machine: Machine) -> Masks:
     """Numbers count within the allocation, so they need no driver."""
-    masks = foreign_masks(bounds)
+    masks = bounds.masks
     if not masks and cards_within(bounds, machine) is None:  # confined by other means, or not at all
         return masks_for(match(selector, machine.inventory), machine.inventory)
     given = {name: _entries(mask) for name, mask in masks.items()}
@@ -83,7 +71,7 @@ def within_job(selector: Selector, bounds: Bounds, machine: Machine) -> Plan:
             f"there is no {selector} in this job, which was given no GPU", hint="--gres=gpu:1"
         )
     if selector.kind == "all":
-        return {"masks": {**masks}}
+        return Masks(masks)
     if selector.kind != "cards" or not all(item.isdigit() for item in selector.items):
         return _by_name(selector, cards_within(bounds, machine) or [], machine.inventory)
     positions = [int(item) for item in selector.items]
@@ -97,10 +85,10 @@ def within_job(selector: Selector, bounds: Bounds, machine: Machine) -> Plan:
         for name, entries in given.items()
         if len(entries) == count
     }
-    return {"masks": {**masks, **narrowed}}
+    return Masks({**masks, **narrowed})
 
 
-def _by_name(selector: Selector, given: list[Card], inventory: Inventory) -> Plan:
+def _by_name(selector: Selector, given: list[Card], inventory: Inventory) -> Masks:
     named = match(selector, inventory)
     cards = [card for card in named if card in given]
     if not cards or (selector.kind == "cards" and cards != named):

@@ -10,11 +10,13 @@ from gpuprofile.selection.matching import match
 from gpuprofile.selection.pool import CardPool
 from gpuprofile.selection.resolver import check_memory, selector_of
 from gpuprofile.selection.sources import Sources
+from gpuprofile.startup.formats import read_choice
+from gpuprofile.startup.values import Bounds
 
 
 def check_keys(keys: Mapping[str, str], sources: Sources, machine: Machine) -> tuple[list[Card], list[str]]:
     """The cards that these keys could use, and warnings. Raises if they cannot work here."""
-    choice = sources.expand_keys(keys)
+    choice = read_choice(sources.expand_keys(keys))
     selector = selector_of(choice)
     if selector.kind in ("cpu", "unmanaged"):
         return [], []
@@ -27,9 +29,9 @@ def check_keys(keys: Mapping[str, str], sources: Sources, machine: Machine) -> t
         elif inventory.driver.state != "works" and not inventory.cards:
             return [], unchecked
         else:
-            if "pool" in choice:
-                match(sources.cards_named(choice["pool"]), inventory)
-            pool = CardPool(choice, {}, sources, machine)
+            if choice.pool:
+                match(sources.cards_named(choice.pool), inventory)
+            pool = CardPool(choice, Bounds(), sources, machine)
             if not inventory.cards:
                 return [], [f"{selector} will run on the CPU here: {pool.why_none}"]
             pool.check()

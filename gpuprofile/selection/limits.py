@@ -7,16 +7,17 @@ from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.variables import memory_variables
 from gpuprofile.startup.frameworks.caps import jax_has_own_cap, torch_has_own_cap
+from gpuprofile.startup.values import Choice
 
 NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 
 
 def memory_effects(
-    choice: Mapping[str, str], environ: Mapping[str, str], cards: Sequence[Card], sites: Sequence[str]
+    choice: Choice, environ: Mapping[str, str], cards: Sequence[Card], sites: Sequence[str]
 ) -> dict[str, str]:
     """`sites` are the package folders of the Python that the user would run."""
-    memory = choice.get("memory")
-    if memory is None or choice.get("device") == "cpu":
+    memory = choice.memory
+    if memory is None or choice.device == "cpu":
         return {}
     installed = [name for name in NAMES if any(os.path.isdir(os.path.join(site, name)) for site in sites)]
     theirs = [name for name, value in memory_variables(memory).items() if environ.get(name) != value]

@@ -1,10 +1,7 @@
 """The cards that a request may take, and their order of preference."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from gpuprofile.errors import DriverError, FileError, UnavailableError
 from gpuprofile.hardware.cards import Card, Inventory
@@ -20,9 +17,7 @@ from gpuprofile.selection.sources import Sources
 from gpuprofile.selection.variables import masks_for
 from gpuprofile.startup.queue.claims import default_folder, held_claims
 from gpuprofile.startup.text import printable
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Bounds, Choice, Plan, Terms
+from gpuprofile.startup.values import Bounds, Choice, Plan, Terms
 
 SAME_FREE_MEMORY = 64 * MIB  # idle cards differ by a few MiB, which must not upset their order
 
@@ -64,8 +59,8 @@ class CardPool:
         self.machine = machine
         self.folder = claims_folder(sources)
         self.need = selector_of(choice).number
-        self.slots = int(choice.get("jobs_per_gpu", 1))
-        self.min_free = int(choice["min_free"]) if "min_free" in choice else None
+        self.slots = choice.jobs_per_gpu
+        self.min_free = choice.min_free
         self.parents = self._live_parents()
         self.why_none = "this machine has no usable card"
         self.cards = self._candidates() if fixed is None else fixed
@@ -73,28 +68,24 @@ class CardPool:
 
     def _live_parents(self) -> dict[str, str]:
         """An ancestor's claims count for as long as they are still the ancestor's."""
-        parents = allocation.claimed_keys(self.bounds)
-        held = (
-            [holder for holders in held_claims(self.folder).values() for holder in holders] if parents else []
-        )
-        live = {holder["slot"] for holder in held if holder.get("claim") == self.bounds.get("claim")}
-        return {key: name for key, name in parents.items() if name in live}
+        if not self.bounds.claim:
+            return {}
+        held = [holder for holders in held_claims(self.folder).values() for holder in holders]
+        live = {holder["slot"] for holder in held if holder.get("claim") == self.bounds.claim.mark}
+        return {key: slot for key, slot in allocation.claimed_keys(self.bounds).items() if slot in live}
 
     def _candidates(self) -> list[Card]:
         inventory = answering(self.machine.inventory)
         if self.parents:
             return [card for card in inventory.cards if card.key in self.parents and card.usable]
         inside = allocation.cards_within(self.bounds, self.machine)
-        in_job = bool(self.bounds.get("job"))
-        pooled = "pool" in self.choice and not in_job
-        pool = self.sources.cards_named(self.choice["pool"]) if pooled else Selector("all")
+        pooled = None if self.bounds.job else self.choice.pool
+        pool = self.sources.cards_named(pooled) if pooled else Selector("all")
         cards = inside if inside is not None and not pooled else match(pool, inventory, lenient=True)
         cards = [card for card in cards if card.vendor == cards[0].vendor]
-        reserved = [] if in_job else reserved_cards(self.sources, inventory)
-        size = max(
-            self.min_free or 0, int(memory) if (memory := self.choice.get("memory", "")).isdigit() else 0
-        )
-        masks = " ".join(f"{name}={mask!r}" for name, mask in allocation.foreign_masks(self.bounds).items())
+        reserved = [] if self.bounds.job else reserved_cards(self.sources, inventory)
+        size = max(self.min_free or 0, int(memory) if (memory := self.choice.memory or "").isdigit() else 0)
+        masks = " ".join(f"{name}={mask!r}" for name, mask in self.bounds.masks.items())
         if inventory.driver.state != "works" and not inventory.cards:
             self.why_none = inventory.driver.trouble
         elif not cards and (pooled or inside is not None):
@@ -123,7 +114,7 @@ class CardPool:
 
     def check(self) -> None:
         """Raise if the request can never be met."""
-        device = self.choice["device"]
+        device = self.choice.device
         if not self.cards:
             raise UnavailableError(
                 f"{device} has no card to pick: {self.why_none}", hint="cpu, or gpuprofile doctor"
@@ -141,26 +132,23 @@ class CardPool:
             )
 
     def _limit(self) -> int:
-        exempt = self.parents or self.bounds.get("job")
+        exempt = self.parents or self.bounds.job
         return 0 if exempt else int(self.sources.settings().get("max_gpus_per_user", 0))
 
     def terms(self) -> Terms:
-        return {
-            "folder": self.folder,
-            "labels": {card.key: card.label for card in self.cards},
-            "models": {card.key: printable(card.title) for card in self.cards},
-            "present": [
-                card.key
-                for card in self.machine.inventory.cards
-                if card.usable and card.compute_mode != "prohibited"
-            ],
-            "parents": self.parents,
-            "mark": self.bounds["claim"] if self.parents else "",
-            "need": self.need,
-            "slots": self.slots,
-            "min_free": self.min_free or 0,
-            "limit": self._limit(),
-        }
+        present = [card for card in self.machine.inventory.cards if card.compute_mode != "prohibited"]
+        return Terms(
+            folder=self.folder,
+            labels={card.key: card.label for card in self.cards},
+            models={card.key: printable(card.title) for card in self.cards},
+            present=[card.key for card in present if card.usable],
+            parents=self.parents,
+            mark=self.bounds.claim.mark if self.bounds.claim and self.parents else "",
+            need=self.need,
+            slots=self.slots,
+            min_free=self.min_free or 0,
+            limit=self._limit(),
+        )
 
     def survey(self, claimants: Mapping[str, list[int]]) -> tuple[list[str], dict[str, str]]:
         inventory = answering(self.machine.inventory if self._inventory_is_fresh else self.machine.read())
@@ -168,7 +156,7 @@ class CardPool:
         now = {card.key: card for card in inventory.cards if card.key in claimants}
         busy = {key: "is lost" for key in claimants if key not in now}
         # What runs on an ancestor's or a scheduler's cards is this job's own business.
-        for key, card in () if self.parents or self.bounds.get("job") else now.items():
+        for key, card in () if self.parents or self.bounds.job else now.items():
             is_full = len(claimants[key]) >= self.slots  # whoever is at work there
             if not is_full and (reason := why_busy(card, self.min_free, claimants[key])):
                 busy[key] = reason
@@ -187,11 +175,7 @@ class CardPool:
     def plan(self, keys: list[str]) -> Plan:
         inventory = self.machine.inventory
         cards = [card for card in inventory.cards if card.key in keys]
-        return (
-            masks_for(cards, inventory)
-            if keys
-            else {**masks_for([], inventory), "warning": printable(self.why_none)}
-        )
+        return Plan(masks=masks_for(cards, inventory), warning="" if keys else printable(self.why_none))
 
     def rest(self) -> None:
         self.machine.close()

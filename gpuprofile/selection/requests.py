@@ -1,24 +1,20 @@
 """Meets a request, from `run`, `batch` or the Python API: resolves it, waits if need be, and claims."""
 
-from __future__ import annotations
-
+import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from gpuprofile.errors import FileError, UnavailableError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.selection.pool import CardPool, answering
-from gpuprofile.selection.resolver import Resolver, selector_of
-from gpuprofile.selection.sources import Sources, files_here
+from gpuprofile.selection.resolver import selector_of
+from gpuprofile.selection.situation import Situation
 from gpuprofile.startup import ORDER
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
-from gpuprofile.startup.rules import changed, decide
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Bounds, Outcome, Plan, Question
+from gpuprofile.startup.rules import decide
+from gpuprofile.startup.values import Answer, Outcome, Plan, changed
 
 
 class Request:
@@ -28,39 +24,27 @@ class Request:
         self.spelling = spelling
         self.environ = environ
         self.machine = machine
-        self.sources = Sources(files_here())
-        self.source = self.sources.spelled("run", spelling)
-        self.bounds: Bounds = {}
-        self.plan: Plan = {}
-        self._resolver = Resolver(self.sources, machine)
-        self.unclaimed = decide(environ, self._resolve, spelling)
-        self.choice = self.plan["choice"]
-        self.extras = self.plan["extras"]
+        self.situation = Situation(environ, machine, request=spelling)
+        self.bounds = self.situation.found.bounds
+        self.unclaimed = self.situation.outcome
+        [self.plan] = self.situation.answer.plans
+        self.choice = self.plan.choice
+        self.extras = self.plan.extras
         self.selector = selector_of(self.choice)
-        self.name = self.choice.get("profile") or str(self.selector)
-
-    def _resolve(self, question: Question) -> Answer:
-        if question[0] != "request":
-            return self._resolver.ask(question)
-        self.bounds = question[2]
-        self.plan = self._resolver.plan(self.source, self.bounds)
-        return {"plans": [self.plan]}
+        self.name = self.choice.profile or str(self.selector)
 
     def outcome(self, plan: Plan) -> Outcome:
-        def ask(question: Question) -> Answer:
-            return {"plans": [plan]} if question[0] == "request" else self._resolver.ask(question)
-
-        return decide(self.environ, ask, self.spelling)
+        return decide(self.situation.found, Answer([plan]), os.getpid())
 
     def cards(self, outcome: Outcome) -> list[Card]:
         """Those that a program sees under the outcome."""
-        environ = changed(self.environ, outcome["changes"])
+        environ = changed(self.environ, outcome.changes)
         return visible_cards(answering(self.machine.inventory), environ, self.machine.fastest_first)
 
     def pool(self) -> CardPool:
         """The cards to pick from: those of a fixed selection, or those open to `auto`."""
         fixed = self.cards(self.unclaimed) if self.selector.names_cards else None
-        return CardPool(self.choice, self.bounds, self.sources, self.machine, fixed)
+        return CardPool(self.choice, self.bounds, self.situation.sources, self.machine, fixed)
 
     def check(self) -> None:
         """Raise if this is an `auto` that can never be met."""
@@ -71,7 +55,7 @@ class Request:
         return self.outcome(picked_plan(pool, claim.keys, claim, self.plan))
 
     def timeout(self, given: float | None) -> float | None:
-        return float(self.choice["timeout"]) if given is None and "timeout" in self.choice else given
+        return self.choice.timeout if given is None else given
 
     def grant(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim | None]:
         if self.selector.kind == "auto":
@@ -82,17 +66,18 @@ class Request:
             except ClaimsError as error:
                 raise UnavailableError(str(error)) from None
             return self.with_cards(pool, claim), claim
-        if not self.selector.names_cards or self.bounds.get("job"):
+        if not self.selector.names_cards or self.bounds.job:
             return self.unclaimed, None
         pool = self.pool()
         if not pool.cards:
             driver = self.machine.inventory.driver
             why = driver.trouble if driver.state != "works" else f"CUDA rejects your {ORDER}"
-            self.unclaimed["notes"].append(f"{self.selector} is not checked: {why}")
-            return self.unclaimed, None
+            return self._unclaimed_since(f"{self.selector} is not checked: {why}"), None
         try:
             claim = claim_if_free(pool.terms(), program)
         except FileError as error:  # a broken system store must not stop a job that names its cards
-            self.unclaimed["notes"].append(f"no card is claimed: {error}")
-            return self.unclaimed, None
-        return self.outcome({**self.plan, "claim": claim.fields()}), claim
+            return self._unclaimed_since(f"no card is claimed: {error}"), None
+        return self.outcome(self.plan.replace(claim=claim.claimed())), claim
+
+    def _unclaimed_since(self, note: str) -> Outcome:
+        return self.unclaimed.replace(notes=[*self.unclaimed.notes, note])

@@ -1,13 +1,11 @@
 """Answers the questions that the rules ask: what does each source mean on this machine?"""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
-from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine, without_driver
+from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.quantities import show_memory, show_size
 from gpuprofile.profiles.selectors import Selector, parse_device
 from gpuprofile.selection import allocation
@@ -15,21 +13,19 @@ from gpuprofile.selection.matching import match
 from gpuprofile.selection.remembered import recall, remember
 from gpuprofile.selection.sources import Source, Sources
 from gpuprofile.selection.variables import extras_for, masks_for
-from gpuprofile.startup import MASKS, boot_id
+from gpuprofile.startup import boot_id
 from gpuprofile.startup.text import printable
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Bounds, Choice, Plan, Question
+from gpuprofile.startup.values import Answer, Bounds, Choice, Masks, Plan, Question
 
 
 def selector_of(choice: Choice) -> Selector:
-    selector = parse_device(choice.get("device", "unmanaged"))
+    selector = parse_device(choice.device or "unmanaged")
     assert isinstance(selector, Selector)  # a profile's name has been followed by now
     return selector
 
 
 def check_memory(choice: Choice, cards: list[Card]) -> None:
-    memory = choice.get("memory", "")
+    memory = choice.memory or ""
     for card in cards:
         if memory.isdigit() and card.memory_total and not fits(int(memory), card):
             raise NoSuchCardError(
@@ -42,6 +38,11 @@ def fits(size: int, card: Card) -> bool:
     return card.memory_total is None or size <= card.memory_total
 
 
+def _under_a_mask(plan: Plan) -> Plan:
+    keys = {key: value for key, value in plan.choice.keys.items() if PROFILE_KEYS[key].survives_mask}
+    return plan.replace(choice=plan.choice.replace(keys=keys))
+
+
 class Resolver:
     """`hurried` is for a Python start or a prompt, which puts off what needs a silent driver."""
 
@@ -51,75 +52,77 @@ class Resolver:
         self.hurried = hurried
 
     def ask(self, question: Question) -> Answer:
-        purpose, spelling, bounds = question
-        if purpose == "slurm":
-            return {"managed": allocation.slurm_manages_gpus(spelling), "boot": boot_id()}
-        if purpose == "vendors":
-            return {"cpu": masks_for([], without_driver())["masks"], "boot": boot_id()}
-        plans: list[Plan] = []
-        ranked = (
-            [self.sources.spelled("variable", spelling)]
-            if purpose == "request"
-            else self.sources.ranked(spelling)
+        if question.purpose == "slurm":
+            return Answer(managed=allocation.slurm_manages_gpus(question.spelling), boot=boot_id())
+        plans = [] if question.purpose == "vendors" else self._plans(question)
+        cpu = masks_for([], without_driver()).usual if question.purpose in ("keys", "vendors") else {}
+        on_hardware = cpu or self.machine.was_read or any(plan.masks.usual for plan in plans)
+        in_doubt = self.machine.was_read and self.machine.inventory.driver.state not in ("works", "missing")
+        return Answer(
+            plans,
+            cpu,
+            boot=boot_id() if on_hardware else None,
+            expires=time.time() + 60 if in_doubt else None,
         )
-        for source in ranked:
-            try:
-                plans.append(self.plan(source, bounds, with_device=purpose != "keys"))
-                break
-            except GpuProfileError as error:
-                plans.append({"choice": source.choice(), "problem": printable(f"skipping {error}")})
-        answer: Answer = {"plans": plans}
-        if purpose == "keys":
-            answer["cpu"] = masks_for([], without_driver())["masks"]
-        if purpose == "keys" or self.machine.was_read or any("masks" in plan for plan in plans):
-            answer["boot"] = boot_id()
-        if self.machine.was_read and self.machine.inventory.driver.state not in ("works", "missing"):
-            answer["expires"] = time.time() + 60
-        return answer
 
-    def plan(self, source: Source, bounds: Bounds, with_device: bool = True) -> Plan:
-        """Raises GpuProfileError if the source cannot be used."""
+    def _plans(self, question: Question) -> list[Plan]:
+        plans: list[Plan] = []
+        for source in self.sources.ranked(question.spelling):
+            try:
+                plan = self.plan(source, question.bounds, with_device=question.purpose != "keys")
+                return [*plans, _under_a_mask(plan) if question.purpose == "keys" else plan]
+            except GpuProfileError as error:
+                plans.append(Plan(source.choice(), problem=printable(f"skipping {error}")))
+            if question.purpose == "request":
+                break
+        return plans
+
+    def plan(self, source: Source, bounds: Bounds | None = None, with_device: bool = True) -> Plan:
+        """Only a request has bounds. Raises GpuProfileError if the source cannot be used."""
         if source.error:
             raise source.error
-        choice = source.choice()
-        plan: Plan = {"choice": choice, "extras": extras_for(choice, source.profile.env)}
-        if source.profile.typos:
-            plan["warning"] = printable(str(source.profile.typos[0]))
+        choice, typos = source.choice(), source.profile.typos
+        extras = extras_for(choice, source.profile.env)
+        plan = Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
         try:
-            return {**plan, **self.masks(choice, bounds)} if with_device else plan
+            return self.with_masks(plan, bounds) if with_device else plan
         except GpuProfileError as error:
             error.origin = error.origin or source.origin()
             raise
 
-    def masks(self, choice: Choice, bounds: Bounds) -> Plan:
-        selector = selector_of(choice)
-        if selector.kind == "unmanaged":
-            return {}
-        if selector.kind == "cpu":
-            hidden = masks_for([], without_driver())["masks"]
-            return {"masks": hidden | {name: "-1" for name in MASKS if name in bounds}}
+    def with_masks(self, plan: Plan, bounds: Bounds | None = None) -> Plan:
+        selector = selector_of(plan.choice)
         if selector.kind == "auto":
-            return {"choice": {**choice, "pending": "pick"}, **allocation.until_picked(bounds, self.machine)}
-        if bounds.get("job"):
+            masks = allocation.until_picked(bounds or Bounds(), self.machine)
+            return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+        try:
+            return plan.replace(masks=self._masks(selector, plan.choice, bounds))
+        except DriverError:
+            if self.hurried:
+                return plan.replace(choice=plan.choice.replace(pending="name"))
+            if selector.kind == "all":
+                return plan
+            trouble = self.machine.inventory.driver.trouble
+            raise DriverError(f"cannot find {selector}: {trouble}", hint="gpuprofile doctor") from None
+
+    def _masks(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> Masks:
+        if selector.kind == "unmanaged":
+            return Masks()
+        if selector.kind == "cpu":
+            foreign = dict.fromkeys(bounds.masks if bounds else (), "-1")
+            return Masks({**masks_for([], without_driver()).usual, **foreign})
+        if bounds and bounds.job:
             return allocation.within_job(selector, bounds, self.machine)
         inventory = self.machine.inventory
-        if not bounds:  # a request may be made inside a container, or a job, that has other cards
+        if not bounds:  # a request may be made inside a container that has other cards
             remember(inventory)
         if self.hurried and inventory.driver.state == "hangs":
             inventory = recall() or inventory
         try:
             cards = match(selector, inventory)
         except DriverError:
-            return self._without_driver(selector, choice, inventory)
+            if selector.kind != "cards" or not all(item.isdigit() for item in selector.items):
+                raise
+            cards = [Card("nvidia", int(item)) for item in selector.items]  # numbers are used as written
         check_memory(choice, cards)
         return masks_for(cards, inventory)
-
-    def _without_driver(self, selector: Selector, choice: Choice, inventory: Inventory) -> Plan:
-        """Numbers are used as written. Anything else waits for a framework's import, or fails."""
-        if selector.kind == "cards" and all(item.isdigit() for item in selector.items):
-            return masks_for([Card("nvidia", int(item)) for item in selector.items], inventory)
-        if self.hurried:
-            return {"choice": {**choice, "pending": "name"}}
-        if selector.kind == "all":
-            return {}
-        raise DriverError(f"cannot find {selector}: {inventory.driver.trouble}", hint="gpuprofile doctor")

@@ -1,9 +1,6 @@
 """What hooks ask of the installed gpuprofile, through a helper process."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
 
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.machine import Machine
@@ -11,10 +8,9 @@ from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.selection.pool import CardPool
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import File, Sources, files_here
+from gpuprofile.startup.asking import maker_stamp
 from gpuprofile.startup.text import printable
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Answer, Bounds, Changes, Choice, Question
+from gpuprofile.startup.values import Answer, Bounds, Choice, Plan, Question
 
 _pool: CardPool | None = None
 
@@ -22,19 +18,20 @@ _pool: CardPool | None = None
 def resolve(question: Question, files: list[File], patience: float) -> Answer:
     """The files come with the question, so that the answer is of exactly the bytes that it is cached under."""
     with Machine(patience) as machine:
-        return Resolver(Sources(files), machine, hurried=True).ask(question)
+        answer = Resolver(Sources(files), machine, hurried=True).ask(question)
+    return answer.replace(maker=maker_stamp(__file__))
 
 
-def settle(choice: Choice, extras: Changes, files: list[File]) -> Answer:
+def settle(choice: Choice, extras: dict[str, str | None], files: list[File]) -> Answer:
     """A choice that was put off, or else the sources below it."""
-    choice = {key: value for key, value in choice.items() if key != "pending"}
+    plan = Plan(choice.replace(pending=None), extras=extras)
     with Machine() as machine:
         resolver = Resolver(Sources(files), machine)
         try:
-            return {"plans": [{"choice": choice, "extras": extras, **resolver.masks(choice, {})}]}
+            return Answer([resolver.with_masks(plan)])
         except GpuProfileError as error:
-            below = resolver.ask(("choose", os.environ.get("GPUPROFILE", "").strip(), {}))["plans"]
-            return {"plans": below or [{"choice": choice, "problem": printable(f"skipping {error}")}]}
+            below = resolver.ask(Question("choose", os.environ.get("GPUPROFILE", "").strip())).plans
+            return Answer(below or [plan.replace(problem=printable(f"skipping {error}"))])
 
 
 def pool(choice: Choice, bounds: Bounds, method: str, arguments: tuple[object, ...]) -> object:

@@ -1,27 +1,24 @@
 """What is in force in an environment, and why."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.profiles.selectors import Selector, parse_device
+from gpuprofile.selection.ranks import outranks, rank_of
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here
-from gpuprofile.startup import MASKS, ORDER, PIN_FILE, STATE
-from gpuprofile.startup.record import read_record, recorded
-from gpuprofile.startup.rules import changed, decide
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Choice, Outcome
-
-RANKS = ("run", "mask", "scheduler", "variable", "project", "environment", "user", "system", "none")
+from gpuprofile.startup import MASKS, ORDER, PIN_FILE, flow
+from gpuprofile.startup.formats import read_record
+from gpuprofile.startup.rules import decide
+from gpuprofile.startup.values import Answer, Choice, changed
+from gpuprofile.textfile import tilde
 
 
 class Selection(NamedTuple):
@@ -43,21 +40,15 @@ def active_prefix(environ: Mapping[str, str]) -> str:
 
 def selection_of(choice: Choice, environ: Mapping[str, str], machine: Machine) -> Selection:
     """`environ` is the one that the choice has been applied to."""
-    ours = recorded(read_record(environ.get(STATE)))
+    ours = read_record(environ).ours
     shown = [name for name in dict.fromkeys([*MASKS, ORDER, *ours]) if name in environ]
-    device = choice.get("device")
-    hidden = device == "cpu" or choice.get("pending") == "pick"
+    device = choice.device
+    hidden = device == "cpu" or choice.pending == "pick"
     cards = [] if hidden else visible_cards(machine.inventory, environ, machine.fastest_first)
     if device is None and any(name in environ for name in MASKS) and machine.inventory.cards:
         device = selector_for(cards)
-    return Selection(
-        device,
-        choice.get("profile"),
-        choice["source"],
-        choice.get("path"),
-        {n: environ[n] for n in shown},
-        cards,
-    )
+    variables = {name: environ[name] for name in shown}
+    return Selection(device, choice.profile, choice.source, choice.path, variables, cards)
 
 
 def selector_for(cards: list[Card]) -> str:
@@ -70,12 +61,12 @@ def selector_for(cards: list[Card]) -> str:
 def checked_spelling(spelling: str, machine: Machine) -> str:
     """The canonical spelling of a selector or profile name that works here. Raises if it does not."""
     sources = Sources(files_here())
-    Resolver(sources, machine).plan(sources.spelled("run", spelling), {})
+    Resolver(sources, machine).plan(sources.spelled("run", spelling))
     return str(parse_device(spelling))
 
 
 class Situation:
-    """The rules applied to an environment, as a Python started in it would apply them."""
+    """The rules applied to an environment, as a Python started in it would. Every command starts here."""
 
     def __init__(
         self,
@@ -84,23 +75,54 @@ class Situation:
         prefix: str | None = None,
         holder: int = 0,
         script: str = "",
+        request: str | None = None,
     ) -> None:
+        """A `request` that cannot be met raises GpuProfileError."""
         self.machine = machine
         self.sources = Sources(files_here(active_prefix(environ) if prefix is None else prefix, script))
         self.resolver = Resolver(self.sources, machine)
-        self.outcome: Outcome = decide(environ, self.resolver.ask, holder=holder)
-        self.choice = self.outcome["choice"]
-        self.environ = changed(environ, self.outcome["changes"])
-        self.held_by = read_record(self.environ.get(STATE)).get("hold")
-        self.ranked = list(self.sources.ranked(environ.get("GPUPROFILE", "").strip()))
+        self.found = flow.read(environ, self.resolver, request)
+        if request is not None:
+            self.answer = Answer(
+                [self.resolver.plan(self.sources.spelled("run", request), self.found.bounds)]
+            )
+        else:
+            self.answer = self.resolver.ask(self.found.question) if self.found.question else Answer()
+        self.outcome = decide(self.found, self.answer, holder or os.getpid())
+        self.choice = self.outcome.choice
+        self.environ = changed(environ, self.outcome.changes)
+        hold = read_record(self.environ).hold
+        self.held_by = hold.pid if hold else None
+
+    @cached_property
+    def ranked(self) -> list[Source]:
+        return list(self.sources.ranked(self.found.variable))
 
     def selection(self) -> Selection:
         return selection_of(self.choice, self.environ, self.machine)
 
     def shadowed(self) -> list[Source]:
         """The working sources that lose to the one in force."""
-        rank = RANKS.index(self.choice["source"]) if self.choice["source"] in RANKS else 0
-        return [source for source in self.ranked if not source.error and RANKS.index(source.name) > rank]
+        return [each for each in self.ranked if not each.error and outranks(self.choice.source, each.name)]
+
+    def chosen_by(self) -> str:
+        rank = rank_of(self.choice.source)
+        profile = f" (profile {self.choice.profile})" if rank.names_profile and self.choice.profile else ""
+        return self._filled(rank.chosen_by) + profile
+
+    def how_to_clear(self) -> str:
+        return self._filled(rank_of(self.choice.source).clear)
+
+    def _filled(self, text: str) -> str:
+        masks = [name for name in MASKS if name in self.environ]
+        return text.format(
+            path=tilde(self.choice.path or ""),
+            folder=tilde(os.path.dirname(self.choice.path or "")),
+            profile=self.choice.profile,
+            masks=" ".join(f"{name}={self.environ[name]}" for name in masks),
+            mask_names=" ".join(masks),
+            variable=self.found.variable,
+        )
 
     def kept_variables(self) -> list[str]:
         """Those of the winning profile's `env` that the user has given another value."""

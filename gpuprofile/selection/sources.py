@@ -9,6 +9,8 @@ from gpuprofile.profiles.selectors import Selector, parse_device, suggest
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.profiles.store import Entry, Profile, Store, read_choice_file
 from gpuprofile.startup import HOST, UNTRUSTED, find_files, folders
+from gpuprofile.startup.formats import read_choice
+from gpuprofile.startup.values import Choice
 from gpuprofile.textfile import tilde
 
 File = tuple[str, str, bytes | str]
@@ -23,11 +25,11 @@ class Source(NamedTuple):
     origin: Callable[[], str | None]
     error: GpuProfileError | None = None
 
-    def choice(self) -> dict[str, str]:
-        fields = {"source": self.name, "path": self.path, **self.profile.keys}
-        if fields.get("device") in ("cpu", "unmanaged") and not self.error:
-            fields.pop("require", None)
-        return {key: value for key, value in fields.items() if value}
+    def choice(self) -> Choice:
+        keys = dict(self.profile.keys)
+        if keys.get("device") in ("cpu", "unmanaged") and not self.error:
+            keys.pop("require", None)
+        return read_choice({"source": self.name, "path": self.path, **keys})
 
 
 def store_path(system: bool = False) -> str:

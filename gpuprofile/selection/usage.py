@@ -9,7 +9,8 @@ from gpuprofile.hardware.processes import look_up
 from gpuprofile.selection.busy import why_busy
 from gpuprofile.selection.pool import claims_folder, reserved_cards
 from gpuprofile.selection.sources import Sources
-from gpuprofile.startup.queue.claims import held_claims, number
+from gpuprofile.startup.formats import number
+from gpuprofile.startup.queue.claims import held_claims
 from gpuprofile.startup.queue.tickets import waiters
 
 

@@ -1,24 +1,19 @@
 """Turns cards and a profile into variables. Every route exports what these functions give."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.masks import BUS_ORDER, CUDA, HIP, LEVEL_ZERO, ROCR, level_zero_numbers
 from gpuprofile.startup import ORDER
-
-if TYPE_CHECKING:
-    from gpuprofile.startup.shapes import Changes, Plan
+from gpuprofile.startup.values import Choice, Masks
 
 # Never the empty string: Windows deletes such a variable, and Intel reads it as every card.
 NONE = "-1"
 
 
-def masks_for(cards: Sequence[Card], inventory: Inventory) -> Plan:
+def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
     """The masks that show these cards, all of one vendor, and hide every other."""
-    masks: Changes = {CUDA: NONE}
+    masks: dict[str, str | None] = {CUDA: NONE}
     if inventory.has("amd"):
         masks |= {HIP: NONE, ROCR: NONE}
     if inventory.has("intel"):
@@ -35,10 +30,10 @@ def masks_for(cards: Sequence[Card], inventory: Inventory) -> Plan:
     elif vendor == "nvidia":
         by_number = masks | {CUDA: numbers, ORDER: BUS_ORDER}
         if not all(card.uuid for card in cards):
-            return {"masks": by_number, "masks_by_uuid": by_number}
+            return Masks(by_number, by_number)
         by_uuid = masks | {CUDA: ",".join(str(card.uuid) for card in cards)}
-        return {"masks": by_number if _numbers_hold(cards, inventory) else by_uuid, "masks_by_uuid": by_uuid}
-    return {"masks": masks}
+        return Masks(by_number if _numbers_hold(cards, inventory) else by_uuid, by_uuid)
+    return Masks(masks)
 
 
 def _numbers_hold(cards: Sequence[Card], inventory: Inventory) -> bool:
@@ -50,13 +45,13 @@ def _numbers_hold(cards: Sequence[Card], inventory: Inventory) -> bool:
     return all(counted.index(card) == card.index for card in cards)
 
 
-def memory_variables(memory: str | None) -> Changes:
+def memory_variables(memory: str | None) -> dict[str, str]:
     """Those that are safe in every version. The watcher applies the other caps in the process."""
     if memory is None:
         return {}
-    variables: Changes = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    variables = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     return variables if memory == "growth" else variables | {"CUPY_GPU_MEMORY_LIMIT": memory}
 
 
-def extras_for(choice: Mapping[str, str], env: Mapping[str, str]) -> Changes:
-    return {**memory_variables(None if choice.get("device") == "cpu" else choice.get("memory")), **env}
+def extras_for(choice: Choice, env: Mapping[str, str]) -> dict[str, str]:
+    return {**memory_variables(None if choice.device == "cpu" else choice.memory), **env}

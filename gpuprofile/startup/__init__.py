@@ -13,9 +13,22 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Any, Sequence
+    from typing import Any, Callable, Protocol, Sequence
 
-    from .shapes import Entry, File, Hook, Outcome, Owner
+    from .values import File
+
+    class Hook(Protocol):
+        """What `new_hook` makes. The API may meet one that an older copy made, so the fields stay."""
+
+        owner: "tuple[str, str]"  # gpuprofile's Python ("" for this one), and a file that goes when it goes
+        prefix: str
+        script: str
+        files: "list[File]"
+        choice: "dict[str, str]"
+        release: "Callable[[], None] | None"  # gives up this process's claim
+
+        def find_spec(self, __name: str, __path: Any, __target: Any = None) -> "ModuleSpec | None": ...
+
 
 FORMAT = 1
 STATE = "GPUPROFILE_STATE"
@@ -145,7 +158,7 @@ def checksum(data: bytes) -> bytes:
     return (int.from_bytes(b"\1" + data, "big") % 1073741789).to_bytes(4, "big")
 
 
-def read_entry(path: str, key: bytes) -> "Entry | None":
+def read_entry(path: str, key: bytes) -> "dict[str, Any] | None":
     """A cache entry is its whole key, a checksum and the data: marshal must never see damaged bytes."""
     data = read_file(path, True, 8 * MAX_FILE)
     if not isinstance(data, bytes) or not data.startswith(key):
@@ -153,7 +166,7 @@ def read_entry(path: str, key: bytes) -> "Entry | None":
     body = data[len(key) + 4 :]
     if checksum(body) != data[len(key) : len(key) + 4]:
         return None
-    entry: Entry = marshal.loads(body)
+    entry: dict[str, Any] = marshal.loads(body)
     if "expires" in entry:
         import time
 
@@ -162,7 +175,7 @@ def read_entry(path: str, key: bytes) -> "Entry | None":
     return entry if "boot" not in entry or entry["boot"] == boot_id() else None
 
 
-def new_hook(owner: "Owner", prefix: str = "", script: str = "") -> "Hook":
+def new_hook(owner: "tuple[str, str]", prefix: str = "", script: str = "") -> "Hook":
     """The state of this process, which is also its entry in `sys.meta_path`. A class would cost 0.4%."""
 
     def find_spec(
@@ -170,27 +183,16 @@ def new_hook(owner: "Owner", prefix: str = "", script: str = "") -> "Hook":
     ) -> "ModuleSpec | None":
         if f" {name} " not in WATCHED:
             return None
-        from .frameworks.watcher import watch
+        from .frameworks.imports import watch
 
         return watch(hook, name, path, target)
 
     hook: Hook = type(sys)("gpuprofile's watcher")  # a module takes any attribute
-    vars(hook).update(find_spec=find_spec, owner=owner, prefix=prefix, script=script, places=folders())
-    hook.choice, hook.files, hook.done, hook.release = {"source": "none"}, [], set(), None
+    vars(hook).update(find_spec=find_spec, owner=owner, prefix=prefix, script=script, choice={}, release=None)
     return hook
 
 
-def entry_for(hook: "Hook", question: "Any") -> "tuple[str, bytes]":
-    """The name and the key of the cache entry that answers this for the files last looked at."""
-    installed = os.stat(hook.owner[1])  # an upgrade rewrites this file
-    paths = sum(hook.files, ())[1::3]
-    about = marshal.dumps((FORMAT, USER, HOST, hook.owner, question, paths), 2)
-    return checksum(about).hex(), marshal.dumps(
-        (about, installed.st_mtime_ns, installed.st_ino, hook.files), 2
-    )
-
-
-def apply(hook: "Hook", outcome: "Outcome") -> None:
+def apply(hook: "Hook", outcome: "dict[str, Any]") -> None:
     hook.choice = outcome["choice"]
     for name, value in outcome["changes"].items():
         if value is None:
@@ -222,20 +224,25 @@ def start(python: str = "", launcher: str = __file__) -> None:
         # A new list, and only a mark in `sys`: what outlives their clearing costs 1% at shutdown.
         sys.meta_path = [hook, *sys.meta_path]
         inherited = [getenv("GPUPROFILE"), getenv(STATE), getenv(CUDA)]
-        hook.files = find_files(hook.places, sys.prefix, script)
-        if hook.files or inherited[0] or inherited[1]:
-            name, key = entry_for(hook, inherited)
-            entry = read_entry(hook.places[2] + os.sep + name, key)
+        places = folders()
+        hook.files = files = find_files(places, sys.prefix, script)
+        if files or inherited[0] or inherited[1]:
+            installed = os.stat(launcher)  # an upgrade rewrites this file
+            about = marshal.dumps((FORMAT, USER, HOST, hook.owner, inherited, sum(files, ())[1::3]), 2)
+            key = marshal.dumps((about, installed.st_mtime_ns, installed.st_ino, files), 2)
+            path = places[2] + os.sep + checksum(about).hex()
+            entry = read_entry(path, key)
             if entry and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]:
                 apply(hook, entry["outcome"])
             else:
-                from .answers import work_out
+                from .program import work_out
 
-                apply(hook, work_out(hook, name, key))
+                work_out(hook, path, key)
     except Exception as error:
         from .text import say
 
         say(f"no device was chosen: {error!a} (try: gpuprofile doctor)")
     finally:
+        # So our modules are loaded anew later, and must name each other: `from . import flow` is the old one.
         while len(sys.modules) > known:  # a dict keeps the order of arrival
             sys.modules.popitem()

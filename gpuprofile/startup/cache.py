@@ -6,10 +6,6 @@ import sys
 
 from . import HOST, USER, checksum, folders
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .shapes import Answer
-
 MAX_ENTRIES = 256
 ENTRY_NAME_LENGTH = 8
 
@@ -68,8 +64,8 @@ def remove(path: str) -> None:
         pass
 
 
-def write_entry(path: str, key: bytes, entry: "Answer") -> None:
-    body = marshal.dumps(dict(entry), 2)
+def write_entry(path: str, key: bytes, entry: "dict[str, object]") -> None:
+    body = marshal.dumps(entry, 2)
     write_private(path, key + checksum(body) + body)
     drop_entries(os.path.dirname(path), keep=MAX_ENTRIES)
 

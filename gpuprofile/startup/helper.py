@@ -12,6 +12,7 @@ import sys
 import time
 
 from . import FORMAT
+from .formats import plain
 from .system import Process
 from .text import say
 
@@ -83,7 +84,7 @@ class Helper:
 
     def send(self, function: str, *arguments: object) -> None:
         """Begin a call of `function`, a name in `gpuprofile.helper.SERVICES`."""
-        self._process.write(encode((function, arguments)))
+        self._process.write(encode((function, tuple(map(plain, arguments)))))
 
     def receive(self, seconds: float, waiting_for: str = "") -> Any:
         """The result of the call. After two seconds, `waiting_for` is said on stderr."""

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from gpuprofile.startup.record import write_record
+from gpuprofile.startup.formats import write_fields
 from support.queueing import at_once, claimed, hold
 
 
@@ -88,7 +88,7 @@ def test_a_process_stopped_while_it_looks_at_a_claim_does_not_block_the_card(ser
     "text",
     [
         b"\xff\x00\x1b[2J",
-        write_record(
+        write_fields(
             {"user": "\x1b]0;x\x07[red]", "program": "a\nb\x1b[2J\udcff", "pid": "9" * 99, "since": "-1"}
         ).encode(),
     ],
@@ -105,7 +105,7 @@ def test_a_held_claim_counts_whatever_its_text_and_the_text_is_printed_as_text(s
 
 def ticket_text(server, need, cards):
     scopes = ",".join(server.uuid(card) if isinstance(card, int) else card for card in cards)
-    return write_record({"user": "nobody", "need": str(need), "scopes": scopes}).encode()
+    return write_fields({"user": "nobody", "need": str(need), "scopes": scopes}).encode()
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from gpuprofile.doctor.facts import Holder
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.processes import Owner, lineage, look_up
-from gpuprofile.startup import STATE
-from gpuprofile.startup.record import read_record
+from gpuprofile.startup.formats import read_record
 
 
 def read_holders(cards: Sequence[Card], environ: Mapping[str, str], asker: int) -> tuple[Holder, ...]:
@@ -22,8 +21,8 @@ def read_holders(cards: Sequence[Card], environ: Mapping[str, str], asker: int) 
     if not pids:
         return ()
     me, ancestors = look_up(asker), lineage(asker)
-    hold = read_record(environ.get(STATE)).get("hold", "")
-    job = {asker, int(hold)} if hold.isdecimal() else {asker}
+    hold = read_record(environ).hold
+    job = {asker, hold.pid} if hold else {asker}
     holders = []
     for pid in pids:
         owner, family = look_up(pid), lineage(pid)

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from gpuprofile.doctor.facts import DISABLE, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
 from gpuprofile.selection.matching import match
+from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.resolver import selector_of
 from gpuprofile.selection.situation import Situation
 from gpuprofile.selection.sources import Source
 from gpuprofile.startup import CUDA, MASKS, ORDER, STATE, UNTRUSTED
-from gpuprofile.startup.record import read_record, recorded
-from gpuprofile.startup.schedulers import SCHEDULERS
+from gpuprofile.startup.formats import read_record
+from gpuprofile.startup.rules.schedulers import SCHEDULERS
+from gpuprofile.startup.values import Choice
 from gpuprofile.textfile import tilde
 
 # No other variable is ever collected, so none can reach a saved file.
@@ -28,19 +30,18 @@ VARIABLES = (
 )
 
 
-def setting_of(choice: Mapping[str, str], environ: Mapping[str, str]) -> Setting:
+def setting_of(choice: Choice, environ: Mapping[str, str]) -> Setting:
     """`environ` has the choice applied."""
-    ours = recorded(read_record(environ.get(STATE)))
-    named = {"run": "gpuprofile run", "variable": "GPUPROFILE", "scheduler": "the scheduler"}
+    ours = read_record(environ).ours
     return Setting(
-        choice["source"],
-        choice.get("device"),
-        named.get(choice["source"]) or tilde(choice.get("path", "")) or None,
-        choice.get("instead_of"),
+        choice.source,
+        choice.device,
+        rank_of(choice.source).origin.format(path=tilde(choice.path or "")) or None,
+        choice.instead_of,
         variables={name: environ[name] for name in VARIABLES if name in environ},
         ours=tuple(name for name in VARIABLES if name in environ and ours.get(name) == environ[name]),
         in_job="SLURMD_NODENAME" in environ or any(environ.get(variable) for variable, _ in SCHEDULERS),
-        shares_cards=choice.get("jobs_per_gpu", "1") != "1",
+        shares_cards=choice.jobs_per_gpu > 1,
     )
 
 
@@ -48,13 +49,12 @@ def read_setting(situation: Situation, before: Mapping[str, str]) -> Setting:
     """`before` is the environment that the situation was made from."""
     choice = situation.choice
     beaten = next((source for source in situation.shadowed() if "device" in source.profile.keys), None)
-    changes = situation.outcome["changes"].keys() - {STATE}
+    changes = situation.outcome.changes.keys() - {STATE}
     return setting_of(choice, situation.environ)._replace(
         shell_has_mask=CUDA in before,
         stored=beaten.profile.keys["device"] if beaten else None,
         stored_origin=beaten.origin() if beaten else None,
-        needs_hook=bool(changes)
-        or (choice["source"] != "run" and ("pending" in choice or "require" in choice)),
+        needs_hook=bool(changes) or (choice.source != "run" and bool(choice.pending or choice.require)),
         problems=tuple(_problems(situation)),
         disabled=bool(before.get(DISABLE)),
     )
@@ -65,7 +65,7 @@ def _problems(situation: Situation) -> Iterator[Problem]:
     for source in situation.ranked:
         try:
             situation.resolver.plan(
-                source, {}, situation.choice["source"] not in ("run", "mask", "scheduler")
+                source, with_device=situation.choice.source not in ("run", "mask", "scheduler")
             )
         except DriverError:
             continue  # the driver's own finding says it

@@ -16,33 +16,33 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from ..shapes import Hook
+    from ..program import Program
 
 JAX_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 TORCH_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
-def apply_cap(hook: Hook, framework: str) -> None:
+def apply_cap(program: Program, framework: str) -> None:
     """Each cap reads the choice when it takes effect, so a later `gpuprofile.use` still counts."""
-    if framework in _CAPS and "cap " + framework not in hook.done:
-        hook.done.add("cap " + framework)
-        _or_growth(hook, framework, lambda: _CAPS[framework](hook))
+    if framework in _CAPS and program.choice.memory and framework not in program.progress.capped:
+        program.progress.capped.add(framework)
+        _or_growth(program, framework, lambda: _CAPS[framework](program))
 
 
-def _or_growth(hook: Hook, framework: str, step: Callable[[], None]) -> None:
+def _or_growth(program: Program, framework: str, step: Callable[[], None]) -> None:
     try:
         step()
     except Exception as error:
-        if _cap(hook) and "uncapped " + framework not in hook.done:
-            hook.done.add("uncapped " + framework)
+        if _cap(program) and framework not in program.progress.cannot_cap:
+            program.progress.cannot_cap.add(framework)
             say(
                 f"the memory cap cannot be applied to this {framework} ({error!a}), so memory grows as needed"
             )
 
 
-def _cap(hook: Hook) -> str | None:
-    memory = hook.choice.get("memory")
-    return None if memory == "growth" or hook.choice.get("device") == "cpu" else memory
+def _cap(program: Program) -> str | None:
+    memory = program.choice.memory
+    return None if memory == "growth" or program.choice.device == "cpu" else memory
 
 
 def _share(cap: str, total: Callable[[], int]) -> float:
@@ -59,20 +59,20 @@ def jax_has_own_cap(environ: Any) -> bool:
     return any(environ.get(name) for name in JAX_FRACTIONS)
 
 
-def _cap_torch(hook: Hook) -> None:
+def _cap_torch(program: Program) -> None:
     cuda = sys.modules["torch"].cuda
 
     def limit() -> None:
-        cap = _cap(hook)
+        cap = _cap(program)
         if cap and not torch_has_own_cap(os.environ):
             for card in range(cuda.device_count()):
                 share = _share(cap, lambda: int(cuda.get_device_properties(card).total_memory))  # noqa: B023
                 cuda.set_per_process_memory_fraction(share, card)
 
-    cuda._lazy_call(lambda: _or_growth(hook, "torch", limit))
+    cuda._lazy_call(lambda: _or_growth(program, "torch", limit))
 
 
-def _cap_tensorflow(hook: Hook) -> None:
+def _cap_tensorflow(program: Program) -> None:
     # The public calls would start CUDA, and make a script's own set_memory_growth raise.
     context = sys.modules["tensorflow.python.eager.context"].Context
     compute = context._compute_gpu_options
@@ -80,15 +80,17 @@ def _cap_tensorflow(hook: Hook) -> None:
     def compute_capped(self: Any) -> Any:
         options = compute(self)
         cards = len([index for index in options.visible_device_list.split(",") if index])
-        _or_growth(hook, "tensorflow", lambda: _cap_options(hook, options, cards))
+        _or_growth(program, "tensorflow", lambda: _cap_options(program, options, cards))
         return options
 
     context._compute_gpu_options = compute_capped
-    after_import("tensorflow.python.client.session", lambda module: _cap_sessions(hook, module.BaseSession))
+    after_import(
+        "tensorflow.python.client.session", lambda module: _cap_sessions(program, module.BaseSession)
+    )
 
 
-def _cap_options(hook: Hook, options: Any, cards: int) -> None:
-    cap = _cap(hook)
+def _cap_options(program: Program, options: Any, cards: int) -> None:
+    cap = _cap(program)
     if (
         not cap
         or not cards
@@ -103,7 +105,7 @@ def _cap_options(hook: Hook, options: Any, cards: int) -> None:
             options.experimental.virtual_devices.add(memory_limit_mb=[int(cap) >> 20])
 
 
-def _cap_sessions(hook: Hook, session: Any) -> None:
+def _cap_sessions(program: Program, session: Any) -> None:
     """A session that is given a configuration of its own bypasses the context's."""
     begin = session.__init__
 
@@ -114,19 +116,19 @@ def _cap_sessions(hook: Hook, session: Any) -> None:
             if listed
             else sys.modules["tensorflow"].config.experimental.list_physical_devices("GPU")
         )
-        _cap_options(hook, config.gpu_options, min(cards, config.device_count.get("GPU", cards)))
+        _cap_options(program, config.gpu_options, min(cards, config.device_count.get("GPU", cards)))
 
     def begin_capped(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
-        if hasattr(config, "gpu_options") and _cap(hook):
+        if hasattr(config, "gpu_options") and _cap(program):
             given, config = config, type(config)()
             config.CopyFrom(given)
-            _or_growth(hook, "tensorflow", lambda: cap_copy(config))
+            _or_growth(program, "tensorflow", lambda: cap_copy(config))
         begin(self, target, graph, config)
 
     session.__init__ = begin_capped
 
 
-def _cap_jax(hook: Hook) -> None:
+def _cap_jax(program: Program) -> None:
     # Not by variable: a script that then set the other of JAX's two names would end up on the CPU.
     client = sys.modules["jaxlib.xla_client"]
     generate = client.generate_pjrt_gpu_plugin_options
@@ -134,19 +136,19 @@ def _cap_jax(hook: Hook) -> None:
     def largest_card() -> int:
         from ..helper import ask_owner
 
-        return int(max(ask_owner(hook.owner[0], "visible_memory")))
+        return int(max(ask_owner(program.owner, "visible_memory")))
 
     def limit(options: dict[str, object]) -> None:
-        cap = _cap(hook)
+        cap = _cap(program)
         if cap:
             options["memory_fraction"] = _share(cap, largest_card)
-        elif "memory" in hook.choice and options.get("preallocate") is False:
+        elif program.choice.memory and options.get("preallocate") is False:
             options["memory_fraction"] = 1.0  # plain growth would stop at JAX's 75%
 
     def generate_capped(*arguments: Any, **keywords: Any) -> Any:
         options = generate(*arguments, **keywords)
         if not jax_has_own_cap(os.environ):
-            _or_growth(hook, "jax", lambda: limit(options))
+            _or_growth(program, "jax", lambda: limit(options))
         return options
 
     client.generate_pjrt_gpu_plugin_options = generate_capped  # type: ignore[attr-defined]

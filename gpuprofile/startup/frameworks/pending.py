@@ -5,91 +5,80 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import MASKS, ORDER, STATE, apply
-from ..answers import asker
+from .. import MASKS, ORDER
+from ..flow import read
+from ..formats import read_answer, read_plan, read_record
 from ..helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
 from ..queue.claims import ClaimsError
 from ..queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
-from ..record import read_record, recorded, write_record
 from ..rules import decide
 from ..text import say
+from ..values import Answer, Plan, Terms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..shapes import Answer, Bounds, Choice, Hook, Plan, Pool, Question, Terms
+    from ..program import Program
+    from ..values import Bounds, Changes, Choice
 
-ABOUT_THE_MACHINE = ("slurm", "vendors")
 
-
-def settle(hook: Hook) -> None:
-    if hook.choice["pending"] == "name":
-        _settle_name(hook)
-    if hook.choice.get("pending") == "pick":
+def settle(program: Program) -> None:
+    if program.choice.pending == "name":
+        _settle_name(program)
+    if program.choice.pending == "pick":
+        found = read(os.environ, program.resolver(), request=program.choice.device)
         try:
-            apply(hook, decide(os.environ, lambda question: _pick(hook, question), hook.choice["device"]))
+            plan = _pick(program, found.bounds)
         except (ClaimsError, HelperError, RefusedError) as error:
             raise SystemExit(f"gpuprofile: {error}") from None
+        program.apply(decide(found, Answer([plan]), os.getpid()))
 
 
-def _settle_name(hook: Hook) -> None:
+def _settle_name(program: Program) -> None:
     """Ask again, now with patience. The held choice goes first, and this start's sources after it."""
-    from .imports import hold
-
-    def ask(question: Question) -> Answer:
-        if question[0] in ABOUT_THE_MACHINE:
-            return asker(hook)(question)
-        answer: Answer = ask_owner(hook.owner[0], "settle", hook.choice, _extras(), hook.files)
-        return answer
-
-    record = read_record(os.environ.get(STATE))
-    unheld = write_record({key: value for key, value in record.items() if key != "hold"})
-    outcome = decide({**os.environ, STATE: unheld or ""}, ask)
-    outcome["changes"].setdefault(STATE, unheld)
-    apply(hook, outcome)
-    hold(hook)
+    resolver = program.resolver()
+    found = read(os.environ, resolver, record=read_record(os.environ).replace(hold=None))
+    answer = read_answer(ask_owner(program.owner, "settle", program.choice, _extras(), resolver.files))
+    program.apply(decide(found, answer, os.getpid()))
+    program.hold()
 
 
-def _extras() -> dict[str, str | None]:
-    ours = recorded(read_record(os.environ.get(STATE)))
-    return {name: value for name, value in ours.items() if name not in (*MASKS, ORDER)}
+def _extras() -> Changes:
+    return {
+        name: value for name, value in read_record(os.environ).ours.items() if name not in (*MASKS, ORDER)
+    }
 
 
-def _pick(hook: Hook, question: Question) -> Answer:
-    if question[0] in ABOUT_THE_MACHINE:
-        return asker(hook)(question)
-    choice = {key: value for key, value in hook.choice.items() if key != "pending"}
-    pool = RemotePool(hook.owner[0], choice, question[2])
+def _pick(program: Program, bounds: Bounds) -> Plan:
+    unpicked = Plan(program.choice.replace(pending=None), extras=_extras())
+    pool = RemotePool(program.owner, unpicked.choice, bounds)
     try:
         terms = pool.terms()
-        program = " ".join(["python", *getattr(sys, "argv", [])])
-        if not terms["labels"]:
-            return {"plans": [_without_cards(pool, choice)]}
-        if len(terms["labels"]) == 1:
-            claim, keys = claim_if_free(terms, program), list(terms["labels"])
+        command = " ".join(["python", *getattr(sys, "argv", [])])
+        if not terms.labels:
+            return _without_cards(pool.plan([]), unpicked)
+        if len(terms.labels) == 1:
+            claim, keys = claim_if_free(terms, command), list(terms.labels)
         else:
-            timeout = float(choice["timeout"]) if "timeout" in choice else None
-            claim = wait_for_cards(Picker(pool, program), timeout, "To go on without a card: GPUPROFILE=cpu")
+            way_out = "To go on without a card: GPUPROFILE=cpu"
+            claim = wait_for_cards(Picker(pool, command), unpicked.choice.timeout, way_out)
             keys = claim.keys
-        plan = picked_plan(pool, keys, claim, {"choice": choice, "extras": _extras()})
+        plan = picked_plan(pool, keys, claim, unpicked)
     finally:
         pool.rest()
     claim.keep_across_exec()
-    hook.release = claim.close
-    say(
-        f"{choice['device']} took "
-        + ", ".join(f"{terms['labels'][key]} ({terms['models'][key]})" for key in keys)
-    )
-    return {"plans": [plan]}
+    program.hook.release = claim.close
+    cards = ", ".join(f"{terms.labels[key]} ({terms.models[key]})" for key in keys)
+    say(f"{plan.choice.device} took {cards}")
+    return plan
 
 
-def _without_cards(pool: Pool, choice: Choice) -> Plan:
-    plan = pool.plan([])
-    if "require" in choice:
-        raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {plan['warning']}")
-    warning = f"running on the CPU: {plan['warning']}"
-    return {**plan, "choice": {**choice, "device": "cpu"}, "extras": _extras(), "warning": warning}
+def _without_cards(empty: Plan, unpicked: Plan) -> Plan:
+    if unpicked.choice.require:
+        raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {empty.warning}")
+    choice = unpicked.choice.replace(device="cpu")
+    return Plan(choice, empty.masks, unpicked.extras, warning=f"running on the CPU: {empty.warning}")
 
 
 class RemotePool:
@@ -109,17 +98,15 @@ class RemotePool:
         )
 
     def terms(self) -> Terms:
-        terms: Terms = self._terms or self._call("terms")
-        self._terms = terms
-        return terms
+        self._terms = self._terms or Terms(**self._call("terms"))
+        return self._terms
 
     def survey(self, claimants: dict[str, list[int]]) -> tuple[list[str], dict[str, str]]:
         idle, busy = self._call("survey", claimants)
         return idle, busy
 
     def plan(self, keys: list[str]) -> Plan:
-        plan: Plan = self._call("plan", keys)
-        return plan
+        return read_plan(self._call("plan", keys))
 
     def rest(self) -> None:
         if self._helper:

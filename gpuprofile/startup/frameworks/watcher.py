@@ -10,24 +10,13 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable, Sequence
 
-    from ..shapes import Hook
-
     Execute = Callable[[ModuleType], None]
     Around = Callable[[ModuleType, Execute], None]
 
 _finding: set[str] = set()
 
 
-def watch(hook: Hook, name: str, path: Sequence[str] | None, target: object) -> ModuleSpec | None:
-    def around(module: ModuleType, execute: Execute) -> None:
-        from .imports import on_import
-
-        on_import(hook, name, module, execute)
-
-    return _wrapped_spec(name, path, target, around)
-
-
-def _wrapped_spec(name: str, path: Sequence[str] | None, target: Any, around: Around) -> ModuleSpec | None:
+def wrapped_spec(name: str, path: Sequence[str] | None, target: Any, around: Around) -> ModuleSpec | None:
     if name in _finding:  # we are asking the other finders, and one of them may ask us
         return None
     _finding.add(name)
@@ -73,7 +62,7 @@ def after_import(name: str, action: Execute) -> None:
         def find_spec(
             self, wanted: str, path: Sequence[str] | None = None, target: object = None
         ) -> ModuleSpec | None:
-            return _wrapped_spec(name, path, target, around) if wanted == name else None
+            return wrapped_spec(name, path, target, around) if wanted == name else None
 
     # A new list: the import that is under way is walking the old one.
     sys.meta_path = [Finder(), *sys.meta_path]

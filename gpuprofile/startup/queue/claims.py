@@ -12,13 +12,18 @@ import sys
 import time
 
 from .. import USER
-from ..record import read_record, write_record
+from ..formats import number, read_fields, write_fields
 from ..system import OPEN_FLAGS, raised, try_lock, unlock, user_name
 from ..text import duration, printable
+from ..values import Claimed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..shapes import Record, Terms
+    from typing import Dict
+
+    from ..values import Terms
+
+    Fields = Dict[str, str]
 
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100
@@ -94,12 +99,12 @@ def is_locked(descriptor: int) -> bool:
     return False
 
 
-def read_text(descriptor: int) -> Record:
-    return read_record(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
+def read_text(descriptor: int) -> Fields:
+    return read_fields(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
 
 
-def write_text(descriptor: int, fields: Record) -> None:
-    data = f"{write_record(fields)}\n".encode()
+def write_text(descriptor: int, fields: Fields) -> None:
+    data = f"{write_fields(fields)}\n".encode()
     try:
         os.lseek(descriptor, 0, os.SEEK_SET)
         os.write(descriptor, data)
@@ -108,13 +113,7 @@ def write_text(descriptor: int, fields: Record) -> None:
         pass  # on a full disk the lock still holds
 
 
-def number(fields: Record, key: str) -> int:
-    """A field that should be a whole number, else 0."""
-    text = fields.get(key, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
-
-
-def signature(program: str) -> Record:
+def signature(program: str) -> Fields:
     """Who is claiming or waiting."""
     return {
         "user": user_name(),
@@ -124,7 +123,7 @@ def signature(program: str) -> Record:
     }
 
 
-def describe(fields: Record) -> str:
+def describe(fields: Fields) -> str:
     """`USER (pid 4107, python train.py, 12m)`."""
     details = [f"pid {number(fields, 'pid')}"] if number(fields, "pid") else []
     details += [fields["program"][:40]] if fields.get("program") else []
@@ -133,9 +132,9 @@ def describe(fields: Record) -> str:
     return printable(f"{user} ({', '.join(details)})" if details else user)
 
 
-def held_claims(folder: str) -> dict[str, list[Record]]:
+def held_claims(folder: str) -> dict[str, list[Fields]]:
     """The claims in force, under the card or ancestor's claim that they are slots of."""
-    held: dict[str, list[Record]] = {}
+    held: dict[str, list[Fields]] = {}
     try:
         names = sorted(os.listdir(folder))
     except OSError:
@@ -155,7 +154,7 @@ def held_claims(folder: str) -> dict[str, list[Record]]:
     return held
 
 
-def _stand_in(held: dict[str, list[Record]], slot: str, sharer: Record) -> None:
+def _stand_in(held: dict[str, list[Fields]], slot: str, sharer: Fields) -> None:
     """A share that outlives its ancestor keeps the ancestor's slot."""
     scope = slot.rpartition(".")[0]
     if scope and all(holder["slot"] != slot for holder in held.get(scope, [])):
@@ -167,10 +166,10 @@ class Claim:
     """The slots that one job holds."""
 
     def __init__(self, terms: Terms, program: str) -> None:
-        self.folder = terms["folder"]
+        self.folder = terms.folder
         # Shares carry their ancestor's mark, which tells its claim from a later one on the same slot.
-        mark = terms["mark"] or os.urandom(4).hex()
-        self.text = {**signature(program), "slots": str(terms["slots"]), "claim": mark}
+        mark = terms.mark or os.urandom(4).hex()
+        self.text = {**signature(program), "slots": str(terms.slots), "claim": mark}
         self.keys: list[str] = []
         self.names: list[str] = []
         self.descriptors: list[int] = []
@@ -211,9 +210,9 @@ class Claim:
                 break
         return None
 
-    def fields(self) -> Record:
+    def claimed(self) -> Claimed | None:
         """What the state record keeps, so that descendants can share these cards out."""
-        return {"claims": ",".join(self.names), "claim": self.text["claim"]} if self.names else {}
+        return Claimed(self.names, self.text["claim"]) if self.names else None
 
     def name_holder(self, pid: int) -> None:
         for descriptor in self.descriptors:

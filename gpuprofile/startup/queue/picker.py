@@ -10,25 +10,42 @@ import os
 import time
 
 from .. import USER
+from ..formats import number
 from ..system import user_name
 from ..text import duration, printable, say
-from .claims import Claim, ClaimsError, describe, held_claims, number, prepare
+from .claims import Claim, ClaimsError, describe, held_claims, prepare
 from .tickets import Ticket, Watch, scopes_of, ticket_names, waiters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, List
+    from typing import Dict, List, Mapping, Protocol
 
-    from ..shapes import Plan, Pool, Record, Terms
+    from ..values import Plan, Terms
+    from .claims import Fields
 
-    Held = Dict[str, List[Record]]
+    Held = Dict[str, List[Fields]]
+
+    class Pool(Protocol):
+        """The cards that an `auto` may take, as the installed gpuprofile sees them."""
+
+        def terms(self) -> Terms: ...
+
+        def survey(self, claimants: dict[str, list[int]]) -> tuple[list[str], dict[str, str]]:
+            """The cards with no foreign work, best first, and what keeps each of the others busy."""
+
+        def plan(self, keys: list[str]) -> Plan:
+            """The masks that give exactly these cards."""
+
+        def rest(self) -> None:
+            """Let go of helper processes until the next survey."""
+
 
 SURVEY_EVERY = 0.6  # at the front of the queue
 PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serve it
 DOZE = 4.0  # times the cube of those ahead: how long a waiter trusts the one that it follows
 
 
-def has_room(holders: list[Record], slots: int) -> bool:
+def has_room(holders: list[Fields], slots: int) -> bool:
     """Whether one more job fits. The strictest `jobs_per_gpu` among the card's holders counts."""
     return len(holders) < min([slots] + [number(holder, "slots") or 1 for holder in holders])
 
@@ -45,7 +62,7 @@ def _slots_in(held: Held) -> set[str]:
     return {holder["slot"] for holders in held.values() for holder in holders}
 
 
-def best(free: list[str], need: int, models: dict[str, str]) -> list[str]:
+def best(free: list[str], need: int, models: Mapping[str, str]) -> list[str]:
     """The first `need` cards that are of one model, else simply the first."""
     for key in free:
         alike = [other for other in free if models[other] == models[key]]
@@ -59,7 +76,7 @@ class Picker:
 
     def __init__(self, pool: Pool, program: str) -> None:
         self.pool = pool
-        self.terms: Terms = pool.terms()
+        self.terms = pool.terms()
         self.program = program
         self.interval = 0.1
         self.place = 0
@@ -67,8 +84,8 @@ class Picker:
         self.status = ""
         self.only: set[str] | None = None  # narrows the cards, for a sweep that may share those it has
         self._user = user_name()
-        self._scopes = {key: self.terms["parents"].get(key, key) for key in self.terms["labels"]}
-        self._limit = 0 if self.terms["parents"] else self.terms["limit"]
+        self._scopes = {key: self.terms.parents.get(key, key) for key in self.terms.labels}
+        self._limit = 0 if self.terms.parents else self.terms.limit
         self._ticket: Ticket | None = None
         self._ahead: Watch | None = None
         self._rivals: set[str] = set()
@@ -76,7 +93,7 @@ class Picker:
         self._looked = 0.0
         self._folder_changed = 0
         self._offered: dict[tuple[str, str], float] = {}  # since when a ticket could have had a card
-        prepare(self.terms["folder"])
+        prepare(self.terms.folder)
 
     def poll(self, now: bool = False) -> Claim | None:
         """The claim, once it is this job's turn. `now` says that a card is known to have come free."""
@@ -92,7 +109,7 @@ class Picker:
                 self._ticket = Ticket(self.terms, list(self._scopes.values()), self.program)
             return claim
         except OSError as error:
-            folder = printable(self.terms["folder"])
+            folder = printable(self.terms.folder)
             raise ClaimsError(
                 f"cannot use {folder}: {error.strerror} (try: set GPUPROFILE_CLAIMS_DIR)"
             ) from None
@@ -103,12 +120,12 @@ class Picker:
         if self._ahead:
             if not self._ahead.is_waiting():
                 return True
-            changed = os.stat(self.terms["folder"]).st_mtime_ns
+            changed = os.stat(self.terms.folder).st_mtime_ns
             if changed != self._folder_changed:
                 self._folder_changed = changed
-                self._pace(self._rivals.intersection(ticket_names(self.terms["folder"])))
+                self._pace(self._rivals.intersection(ticket_names(self.terms.folder)))
             rest += DOZE * len(self._rivals) ** 3
-        elif _slots_in(held_claims(self.terms["folder"])) != self._slots_held:
+        elif _slots_in(held_claims(self.terms.folder)) != self._slots_held:
             return True
         return time.monotonic() >= self._looked + rest
 
@@ -117,7 +134,7 @@ class Picker:
         self.interval = 0.1 if len(rivals) < 4 else 0.25 if len(rivals) < 8 else 0.8
 
     def _look(self) -> Claim | None:
-        folder = self.terms["folder"]
+        folder = self.terms.folder
         # Tickets before claims: a waiter claims first and drops its ticket second, so it is never missed.
         ahead = waiters(folder, self._ticket.name if self._ticket else None)
         held = held_claims(folder)
@@ -125,30 +142,30 @@ class Picker:
             key: [number(h, "pid") for h in held.get(scope, [])] for key, scope in self._scopes.items()
         }
         idle, busy = self.pool.survey(claimants)
-        free = [key for key in idle if has_room(held.get(self._scopes[key], []), self.terms["slots"])]
+        free = [key for key in idle if has_room(held.get(self._scopes[key], []), self.terms.slots)]
         free, rivals, promised = self._leave_to(ahead, free, held)
         free = [key for key in free if self.only is None or key in self.only]
 
         mine = cards_of(self._user, held)
         allowance = self._limit - len(mine) - promised if self._limit else len(free)
         fresh = [key for key in free if key not in mine][: max(allowance, 0)]
-        allowed = free if allowance >= self.terms["need"] else [k for k in free if k in mine or k in fresh]
+        allowed = free if allowance >= self.terms.need else [k for k in free if k in mine or k in fresh]
         claim = self._take(allowed, held)
         if claim is None:
             self._slots_held = _slots_in(held)
             self._settle_in(rivals)
-            at_limit = self._limit and allowance < self.terms["need"]
+            at_limit = self._limit and allowance < self.terms.need
             self.limited = self._explain_limit(len(mine), promised) if at_limit else ""
             self.status = self._explain(held, busy)
         return claim
 
     def _leave_to(
-        self, ahead: list[Record], free: list[str], held: Held
-    ) -> tuple[list[str], list[Record], int]:
+        self, ahead: list[Fields], free: list[str], held: Held
+    ) -> tuple[list[str], list[Fields], int]:
         """What those ahead leave over, who they are, and how many cards this user's own will take."""
         rivals = []
         me, promised = (str(USER), self._user), {(str(USER), self._user): 0}
-        known = {*self.terms["present"], *held}
+        known = {*self.terms.present, *held}
         offered, self._offered = self._offered, {}
         for ticket in ahead:
             need, scopes = number(ticket, "need"), scopes_of(ticket)
@@ -172,7 +189,7 @@ class Picker:
         return free, rivals, promised[me]
 
     def _kept_for(
-        self, ticket: Record, free: list[str], held: Held, offered: dict[tuple[str, str], float]
+        self, ticket: Fields, free: list[str], held: Held, offered: dict[tuple[str, str], float]
     ) -> list[str] | None:
         """The free cards that stay free for a waiter, or None if it is passed over."""
         need, scopes, now = number(ticket, "need"), scopes_of(ticket), time.monotonic()
@@ -185,15 +202,15 @@ class Picker:
         since = {key: offered.get((ticket["name"], key), now) for key in ready}
         self._offered.update({(ticket["name"], key): moment for key, moment in since.items()})
         recent = [key for key in ready if now - since[key] <= PASS_AFTER]
-        return best(recent, need, self.terms["models"]) if recent else None
+        return best(recent, need, self.terms.models) if recent else None
 
     def _take(self, free: list[str], held: Held) -> Claim | None:
         """All the cards or none."""
-        need, slots = self.terms["need"], self.terms["slots"]
+        need, slots = self.terms.need, self.terms.slots
         if len(free) < need:
             return None
         claim = Claim(self.terms, self.program)
-        chosen = best(free, need, self.terms["models"])
+        chosen = best(free, need, self.terms.models)
         for key in chosen + [key for key in free if key not in chosen]:
             if len(claim.keys) < need:
                 take_slot(claim, key, self._scopes[key], slots, held)
@@ -203,18 +220,18 @@ class Picker:
         return None
 
     def _within_rules(self, claim: Claim) -> bool:
-        held = held_claims(self.terms["folder"])
+        held = held_claims(self.terms.folder)
         for key, name in zip(claim.keys, claim.names):
             others = list(held.get(self._scopes[key], []))
             own = [holder for holder in others if holder["slot"] == name]
             if len(own) != 1:  # the slot is locked under two names, or its file has been removed
                 return False
             others.remove(own[0])
-            if not has_room(others, self.terms["slots"]):
+            if not has_room(others, self.terms.slots):
                 return False
         return not self._limit or len(cards_of(self._user, held)) <= self._limit
 
-    def _settle_in(self, rivals: list[Record]) -> None:
+    def _settle_in(self, rivals: list[Fields]) -> None:
         self._stop_following()
         self.place = len(rivals) + 1
         self._pace({ticket["name"] for ticket in rivals})
@@ -224,10 +241,10 @@ class Picker:
             ticket
             for ticket in rivals
             if scopes_of(ticket).issuperset(self._scopes.values())
-            and number(ticket, "min_free") == self.terms["min_free"]
+            and number(ticket, "min_free") == self.terms.min_free
         ]
         if leaders and not self._offered:
-            self._ahead = Watch(self.terms["folder"], leaders[-1]["name"])
+            self._ahead = Watch(self.terms.folder, leaders[-1]["name"])
             if len(rivals) > 1:  # the next in line stays ready
                 self.pool.rest()
 
@@ -236,11 +253,11 @@ class Picker:
         return f"you hold {holding}{earlier} and the limit is {self._limit} a user (max_gpus_per_user)"
 
     def _explain(self, held: Held, busy: dict[str, str]) -> str:
-        need = self.terms["need"]
+        need = self.terms.need
         head = f"waiting for {'a free card' if need == 1 else f'{need} free cards'}, place {self.place} in the queue"
         labels_of: dict[str, list[str]] = {}
         others = []
-        for key, label in self.terms["labels"].items():
+        for key, label in self.terms.labels.items():
             holders = ", ".join(describe(holder) for holder in held.get(self._scopes[key], []))
             if holders:
                 labels_of.setdefault(holders, []).append(label)
@@ -274,12 +291,12 @@ def claim_if_free(terms: Terms, program: str) -> Claim:
     """Claim those of a fixed selection's cards that no one holds, without waiting."""
     claim = Claim(terms, program)
     try:
-        prepare(terms["folder"])
-        held = held_claims(terms["folder"])
-        for key in terms["labels"]:
-            scope = terms["parents"].get(key, key)
-            if has_room(held.get(scope, []), terms["slots"]):
-                take_slot(claim, key, scope, terms["slots"], held)
+        prepare(terms.folder)
+        held = held_claims(terms.folder)
+        for key in terms.labels:
+            scope = terms.parents.get(key, key)
+            if has_room(held.get(scope, []), terms.slots):
+                take_slot(claim, key, scope, terms.slots, held)
     except (ClaimsError, OSError):
         pass  # claims are advice, and the user has named the cards
     return claim
@@ -308,6 +325,5 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
 
 def picked_plan(pool: Pool, keys: list[str], claim: Claim, plan: Plan) -> Plan:
     """The plan of an `auto`, completed with the cards that it took."""
-    masks = pool.plan(keys)
-    choice = {key: value for key, value in plan["choice"].items() if key != "pending"}
-    return {**plan, **masks, "choice": choice, "claim": claim.fields()}
+    choice = plan.choice.replace(pending=None)
+    return plan.replace(choice=choice, masks=pool.plan(keys).masks, claim=claim.claimed())

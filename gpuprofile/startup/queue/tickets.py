@@ -10,12 +10,14 @@ import sys
 import time
 
 from ..cache import remove
+from ..formats import number
 from ..system import try_lock
-from .claims import create_shared, is_locked, number, open_shared, read_text, signature, write_text
+from .claims import create_shared, is_locked, open_shared, read_text, signature, write_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..shapes import Record, Terms
+    from ..values import Terms
+    from .claims import Fields
 
 PREFIX = "ticket-"
 STALE_AFTER = 3.0
@@ -31,7 +33,7 @@ def _is_live(descriptor: int) -> bool:
     return abs(time.time() - os.fstat(descriptor).st_mtime) < STALE_AFTER and is_locked(descriptor)
 
 
-def read_ticket(folder: str, name: str) -> Record | None:
+def read_ticket(folder: str, name: str) -> Fields | None:
     """A ticket whose owner is still waiting and whose text makes sense. Only `owner` cannot be forged."""
     path = os.path.join(folder, name)
     descriptor = open_shared(path)
@@ -49,12 +51,12 @@ def read_ticket(folder: str, name: str) -> Record | None:
         os.close(descriptor)
 
 
-def scopes_of(ticket: Record) -> set[str]:
+def scopes_of(ticket: Fields) -> set[str]:
     """The cards, or the ancestor's claims, that a waiter could use."""
     return set(filter(None, ticket.get("scopes", "").split(",")))
 
 
-def waiters(folder: str, before: str | None = None) -> list[Record]:
+def waiters(folder: str, before: str | None = None) -> list[Fields]:
     """The live tickets in order, or those ahead of the ticket `before`."""
     try:
         names = [name for name in ticket_names(folder) if before is None or name < before]
@@ -69,12 +71,12 @@ class Ticket:
     def __init__(self, terms: Terms, scopes: list[str], program: str) -> None:
         while True:
             self.name = f"{PREFIX}{time.time_ns():020}-{os.urandom(4).hex()}"
-            self._path = os.path.join(terms["folder"], self.name)
+            self._path = os.path.join(terms.folder, self.name)
             self._descriptor = create_shared(self._path, 0o644)
             if try_lock(self._descriptor):
                 break
             self.close()  # an onlooker came between, and may be stopped there
-        wants = {"need": terms["need"], "slots": terms["slots"], "min_free": terms["min_free"]}
+        wants = {"need": terms.need, "slots": terms.slots, "min_free": terms.min_free}
         fields = {**signature(program), **{key: str(value) for key, value in wants.items()}}
         write_text(self._descriptor, {**fields, "scopes": ",".join(scopes)})
 
