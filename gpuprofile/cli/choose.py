@@ -17,7 +17,7 @@ from gpuprofile.profiles.editing import remove_profile, save_choice, save_profil
 from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.selectors import parse_name
 from gpuprofile.profiles.spelling import nearest, quoted
-from gpuprofile.profiles.store import Entry, Store, host_matches, read_choice_file
+from gpuprofile.profiles.store import Store, WrittenProfile, host_matches, read_choice_file
 from gpuprofile.profiles.updates import keys_after, read_updates
 from gpuprofile.selection.checking import check_keys
 from gpuprofile.selection.ranks import outranks
@@ -91,7 +91,7 @@ def remove(name: str, host: str | None, system: bool) -> None:
     store = sources.store("system" if system else "user")
     if _stored(store, name, host) is None:
         places = [
-            " --system" * (other.role == "system") + (f" --host {quoted(entry.host)}" if entry.host else "")
+            _place_options(other.role, entry.host)
             for other in sources.working_stores()
             for known, entry in other.all_entries
             if known == name
@@ -170,18 +170,22 @@ def _working_folder() -> str:
         raise FileError("the working folder no longer exists", hint="cd to one that does") from None
 
 
-def _stored(store: Store | None, name: str, host: str | None) -> Entry | None:
+def _stored(store: Store | None, name: str, host: str | None) -> WrittenProfile | None:
     pattern = host and " ".join(host.lower().split())
     entries = store.all_entries if store else []
     return next((entry for known, entry in entries if known == name and entry.host == pattern), None)
+
+
+def _place_options(role: str, host: str | None) -> str:
+    return (f" --host {shlex.quote(host)}" if host else "") + (" --system" if role == "system" else "")
 
 
 def _warn_of_host_section(role: str, name: str, host: str | None) -> None:
     store = Sources(files_here()).store(role)
     winner = store.profiles.get(name) if store else None
     if winner and winner.host and winner is not _stored(store, name, host):
-        option = f"--host {shlex.quote(winner.host)}" + " --system" * (role == "system")
-        warn(f"that is shadowed on this host by its section {winner.host} (try: the same with {option})")
+        option = _place_options(role, winner.host)
+        warn(f"that is shadowed on this host by its section {winner.host} (try: the same with{option})")
 
 
 def _checked(keys: dict[str, str], sources: Sources, machine: Machine) -> list[Card]:

@@ -8,7 +8,7 @@ from gpuprofile.cli.parameters import JSON, takes
 from gpuprofile.cli.status import report_problems
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.profiles.store import Entry
+from gpuprofile.profiles.store import WrittenProfile
 from gpuprofile.selection.situation import Situation
 
 
@@ -44,7 +44,7 @@ def list_profiles(as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _keys(entry: Entry) -> dict[str, Any]:
+def _keys(entry: WrittenProfile) -> dict[str, Any]:
     """As they are written, so that a broken profile is listed too."""
     try:
         keys = {key: _plain(value) for key, value in entry.fields().items()}
@@ -64,13 +64,8 @@ def _row(row: dict[str, Any]) -> list[Piece]:
     for key, value in row["keys"].items():
         pairs = value.items() if isinstance(value, dict) else [(key, value)]
         more += [name if text is True else f"{name}={text}" for name, text in pairs if text is not False]
-    store = (
-        row["store"]
-        + (f", hosts {row['host']}" if row["host"] else "")
-        + ("" if row["applies"] else " (unused here)")
-    )
+    store = f"{row['store']}, hosts {row['host']}" if row["host"] else row["store"]
+    store += "" if row["applies"] else " (unused here)"
     style = "bold green" if row["active"] else "" if row["applies"] else "dim"
-    return [
-        (cell, style)
-        for cell in ("*" * row["active"], row["name"], row["device"] or "", "  ".join(more), store)
-    ]
+    cells = ("*" if row["active"] else "", row["name"], row["device"] or "", "  ".join(more), store)
+    return [(cell, style) for cell in cells]

@@ -1,6 +1,7 @@
 """`status`: what is in force, and why."""
 
 import os
+import textwrap
 from typing import Any
 
 from gpuprofile.cli.output import card_json, show, show_json, warn
@@ -16,6 +17,7 @@ from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.situation import Selection, Situation
 from gpuprofile.selection.sources import Source
 from gpuprofile.startup import UNTRUSTED
+from gpuprofile.startup.text import printable
 from gpuprofile.textfile import tilde
 
 MOST_LINES = 4
@@ -25,7 +27,7 @@ LINE_WIDTH = 64  # beside the labels, on a terminal of 80 columns
 def describe_card(card: Card) -> str:
     number = f"card {card.index}" if card.instance is None else card.label
     details = [number, *([show_size(card.memory_total)] if card.memory_total else [])]
-    return f"{card.title} ({', '.join(details + ['integrated'] * card.integrated)})"
+    return f"{card.title} ({', '.join(details)}{', integrated' if card.integrated else ''})"
 
 
 def headline(situation: Situation, selection: Selection) -> tuple[str, list[str]]:
@@ -73,16 +75,6 @@ def report_problems(situation: Situation) -> None:
         warn(f"{tilde(path)} {UNTRUSTED}, so it does not count")
 
 
-def _in_lines(words: list[str]) -> list[str]:
-    lines: list[str] = []
-    for word in words:
-        if lines and len(lines[-1]) + len(word) < LINE_WIDTH:
-            lines[-1] += f"  {word}"
-        else:
-            lines.append(word)
-    return lines
-
-
 def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dict[str, list[str]]:
     misses = [f"{name}: run {command}" for name, command in coverage.misses]
     if len(misses) > MOST_LINES:
@@ -91,14 +83,15 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
     if len(coverage.reaches) > len(reaches):
         reaches.append(f"{len(coverage.reaches) - len(reaches)} more")
     is_new = situation.choice.source == "none" and not situation.ranked and situation.machine.inventory.cards
+    variables = "  ".join(f"{name}={printable(value)}" for name, value in selection.variables.items())
     effects = memory_effects(situation.choice, situation.environ, selection.cards, coverage.sites)
     return {
         "chosen by": ["nothing yet: try gpuprofile set default gpu:0" if is_new else situation.chosen_by()],
-        "held by": [f"process {situation.held_by}, for it and all that it starts"]
-        if situation.held_by
+        "held by": [f"process {holder}, for it and all that it starts"]
+        if (holder := situation.held_by)
         else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
-        "variables": _in_lines([f"{name}={value}" for name, value in selection.variables.items()]),
+        "variables": textwrap.wrap(variables, LINE_WIDTH, break_long_words=False, break_on_hyphens=False),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
         "require": ["a program stops rather than run on the CPU"] if situation.choice.require else [],
         "reaches": [", ".join(reaches)] if reaches else [],

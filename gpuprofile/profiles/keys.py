@@ -47,14 +47,6 @@ def _count(value: object) -> str:
     return str(int(text))
 
 
-def _size(value: object) -> str:
-    return str(parse_size(value))
-
-
-def _seconds(value: object) -> str:
-    return str(parse_duration(value))
-
-
 def _folder(value: object) -> str:
     path = _text(value).strip()
     if not os.path.isabs(path) or "\0" in path:
@@ -76,24 +68,23 @@ def read_env(table: object) -> dict[str, str]:
         if not isinstance(value, (str, int, float)) or "\0" in text:
             raise SelectorError(f"the value of {name} is not plain text", hint=f'{name} = "value"')
         variables[name] = text
-    if (
-        sum(len(name) + len(value.encode(errors="replace")) for name, value in variables.items())
-        > MAX_ENV_BYTES
-    ):
-        raise SelectorError(
-            f"env holds more than {MAX_ENV_BYTES} bytes", hint="a file that the program reads"
-        )
+    if len("".join([*variables, *variables.values()]).encode(errors="replace")) > MAX_ENV_BYTES:
+        raise SelectorError(f"env holds more than {MAX_ENV_BYTES} bytes", hint="a file for the program")
     return variables
 
 
 class Key(NamedTuple):
     """One with `help` is an option too: a flag, unless it has a `metavar`."""
 
-    parse: Callable[[object], str]  # gives the canonical text that a choice carries
+    read: Callable[[object], object]
     metavar: str = ""
     help: str = ""
-    write: Callable[[str], object] | None = str  # from that text to TOML; None writes what was typed
+    write: Callable[[str], object] | None = str  # from the canonical text to TOML; None writes what was typed
     survives_mask: bool = False  # it still holds where a mask or a scheduler has chosen the cards
+
+    def parse(self, value: object) -> str:
+        """The canonical text that a choice carries."""
+        return str(self.read(value))
 
     def as_written(self, value: object) -> object:
         canonical = self.parse(value)
@@ -109,9 +100,9 @@ PROFILE_KEYS = {
     ),
     "require": Key(_flag, help="Stop rather than run on the CPU.", write=bool, survives_mask=True),
     "pool": Key(_cards, "CARDS", "The cards that auto may take, such as gpu:2-7."),
-    "min_free": Key(_size, "SIZE", "For auto, a card with this much free will do.", show_memory),
+    "min_free": Key(parse_size, "SIZE", "For auto, a card with this much free will do.", show_memory),
     "jobs_per_gpu": Key(_count, "N", "For auto, how many jobs may share a card.", int),
-    "timeout": Key(_seconds, "TIME", "How long auto may wait, such as 2h.", None),
+    "timeout": Key(parse_duration, "TIME", "How long auto may wait, such as 2h.", None),
 }
 
 SETTING_KEYS = {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gpuprofile.errors import SelectorError
@@ -52,6 +53,7 @@ def is_instance(item: str) -> bool:
     return "." in item and ":" not in item
 
 
+@lru_cache(maxsize=256)  # a choice carries its device as text, which is read once however often it is used
 def parse_device(text: str) -> Selector | str:
     """A selector, or else the name of a profile, in lower case."""
     if not text.isascii():  # an East Asian keyboard types full-width letters

@@ -22,7 +22,7 @@ class Profile(NamedTuple):
         return [error for error in self.unknown if error.hint]
 
 
-class Entry(NamedTuple):
+class WrittenProfile(NamedTuple):
     """A profile as it stands in a file, not yet read."""
 
     document: Document
@@ -60,10 +60,10 @@ class Entry(NamedTuple):
         return self.document.origin(*self.where, *(keys if isinstance(self.value, dict) else ()))
 
 
-def read_choice_file(path: str, content: bytes | str) -> Entry:
+def read_choice_file(path: str, content: bytes | str) -> WrittenProfile:
     """A project file or a pin."""
     document = Document(path, content)
-    return Entry(document, (), document.table)
+    return WrittenProfile(document, (), document.table)
 
 
 class Store:
@@ -72,8 +72,8 @@ class Store:
     def __init__(self, role: str, path: str, content: bytes | str, host: str) -> None:
         self.role = role
         self.document = document = Document(path, content)
-        self.all_entries: list[tuple[str, Entry]] = []
-        self.profiles: dict[str, Entry] = {}
+        self.all_entries: list[tuple[str, WrittenProfile]] = []
+        self.profiles: dict[str, WrittenProfile] = {}
         self._sections: list[tuple[tuple[str, ...], dict[str, Any], bool]] = []
         top = document.entries(document.table)
         for pattern, section in document.entries(top.get("hosts", {}), "hosts", names=True).items():
@@ -86,7 +86,9 @@ class Store:
         for name, value in self.document.entries(
             section.get("profiles", {}), *where, "profiles", names=True
         ).items():
-            entry = Entry(self.document, (*where, "profiles", name), value, where[1] if where else None)
+            entry = WrittenProfile(
+                self.document, (*where, "profiles", name), value, where[1] if where else None
+            )
             self.all_entries.append((name, entry))
             if applies:
                 self.profiles.setdefault(name, entry)

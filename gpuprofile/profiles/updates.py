@@ -7,7 +7,7 @@ from gpuprofile.errors import SelectorError
 from gpuprofile.profiles.keys import PROFILE_KEYS, fold, read_env
 from gpuprofile.profiles.selectors import parse_device
 from gpuprofile.profiles.spelling import nearest, quoted
-from gpuprofile.profiles.store import Entry
+from gpuprofile.profiles.store import WrittenProfile
 
 
 def read_updates(
@@ -37,7 +37,7 @@ def read_updates(
     return updates | {"env": variables} if variables else updates
 
 
-def keys_after(old: Entry | None, updates: Mapping[str, Any]) -> dict[str, str]:
+def keys_after(old: WrittenProfile | None, updates: Mapping[str, Any]) -> dict[str, str]:
     """The canonical keys that a profile will have. A bad value that is being replaced does not matter."""
     kept = {key: value for key, value in old.fields().items() if key not in updates} if old else {}
     keys = old._replace(value=kept).read().keys if old else {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuprofile.errors import FileError, GpuProfileError, SelectorError
 from gpuprofile.profiles.selectors import Selector, parse_device, suggest
 from gpuprofile.profiles.spelling import quoted
-from gpuprofile.profiles.store import Entry, Profile, Store, read_choice_file
+from gpuprofile.profiles.store import Profile, Store, WrittenProfile, read_choice_file
 from gpuprofile.startup import HOST, UNTRUSTED, find_files, folders
 from gpuprofile.startup.formats import read_choice
 from gpuprofile.startup.values import Choice
@@ -77,7 +77,7 @@ class Sources:
         system = self.store("system")
         return system.settings() if system else {}
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> WrittenProfile:
         for role in ("user", "system"):
             if (store := self.store(role)) and name in store.profiles:
                 return store.profiles[name]
@@ -164,11 +164,11 @@ class Sources:
             return Source(name, path, Profile({}, {}), origin, error)
 
 
-def _choice_origin(entry: Entry) -> str:
+def _choice_origin(entry: WrittenProfile) -> str:
     return entry.origin("device" if "device" in entry.fields() else "profile")
 
 
-def _keeping_require(source: Source, entry: Entry) -> Source:
+def _keeping_require(source: Source, entry: WrittenProfile) -> Source:
     """`require` survives its source being skipped."""
     try:
         required = entry._replace(value={"require": entry.fields().get("require", False)}).read()
