@@ -3,13 +3,16 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.bases import hook_files_in
 from support.install import Installation
+from support.rigs import rigs_folder
 from support.users import users  # noqa: F401
 from support.world import World
 
@@ -29,6 +32,16 @@ def pytest_configure(config):
         folder = os.environ["GPUPROFILE_TEST_RUN"] = os.path.realpath(tempfile.mkdtemp(prefix="gp"))
         os.chmod(folder, 0o755)
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _the_machines_own_pythons_stay_as_they_are():
+    prefixes = {Path(sys.base_prefix), Path(sys.prefix), Path("/usr"), *rigs_folder().glob("*")}
+    libraries = [library for prefix in prefixes for library in prefix.glob("lib*/python3*")]
+    before = hook_files_in(libraries)
+    yield
+    changed = {str(path) for path, _ in before.items() ^ hook_files_in(libraries).items()}
+    assert not changed, f"a test of this run changed a Python that is not its own: {sorted(changed)}"
 
 
 @pytest.fixture(scope="session")

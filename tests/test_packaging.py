@@ -27,7 +27,8 @@ def offline(world, wheelhouse):
     world.put_on_path(world.home / ".local")
     world.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheelhouse), "PIP_CONFIG_FILE": os.devnull}
     world.env |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(wheelhouse), "UV_NO_CONFIG": "1"}
-    world.env |= {"UV_PYTHON_DOWNLOADS": "never", "UV_PYTHON": str(rig("tools") / "bin/python")}
+    python = str(world.base(rig("tools") / "bin/python"))
+    world.env |= {"UV_PYTHON_DOWNLOADS": "never", "UV_PYTHON": python, "PIPX_DEFAULT_PYTHON": python}
     return world
 
 

@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import filelock
+import tomli
 from packaging.requirements import Requirement
 
+from support.bases import copy_base
 from support.rigs import RIGS, ROOT, program
 
 # The only programs on a test's PATH besides its own. No Python of the machine is among them.
@@ -33,23 +36,78 @@ def site_of(prefix):
     )
 
 
+def private_base(venv, python):
+    """The base for a new venv: `python` if it is of the venv's own world, and otherwise a new copy of it."""
+    world = next(folder for folder in Path(venv).parents if (folder / "bases").is_dir())
+    if Path(python).resolve().is_relative_to(world / "bases"):
+        return Path(python)
+    folder = Path(tempfile.mkdtemp(dir=world / "bases", prefix="python"))
+    folder.chmod(0o755)
+    return copy_base(folder, python)
+
+
 def make_venv(folder, python=sys.executable):
-    call(python, "-m", "venv", "--without-pip", folder)
+    call(private_base(folder, python), "-m", "venv", "--without-pip", folder)
     return Path(folder)
 
 
-def _dependencies(name, found):
-    for requirement in map(Requirement, metadata.requires(name) or []):
+def clone_venv(original, folder):
+    """The same packages on a base of its own, without starting a process. The packages' folders are links."""
+    python = private_base(folder, original / "bin/python")
+    site = folder / site_of(original).relative_to(original)
+    site.mkdir(parents=True)
+    for path in site_of(original).iterdir():
+        if path.is_file():
+            shutil.copy2(path, site)
+        elif path.name == "__pycache__":
+            shutil.copytree(path, site / path.name)
+        else:
+            (site / path.name).symlink_to(path)
+    old_base, new_base = (str(program.resolve().parents[1]) for program in (original / "bin/python", python))
+
+    def moved(text):
+        return text.replace(old_base, new_base).replace(str(original), str(folder))
+
+    (folder / "bin").mkdir()
+    for path in (original / "pyvenv.cfg", *(original / "bin").iterdir()):
+        target = folder / path.relative_to(original)
+        if path.is_symlink():
+            target.symlink_to(moved(os.readlink(path)))
+        else:
+            target.write_text(moved(path.read_text()))
+            shutil.copymode(path, target)
+    return folder
+
+
+def _distributions(requirements, found):
+    for requirement in map(Requirement, requirements):
         wanted = not requirement.marker or requirement.marker.evaluate({"extra": ""})
         if wanted and requirement.name not in found:
             found[requirement.name] = metadata.distribution(requirement.name)
-            _dependencies(requirement.name, found)
+            _distributions(found[requirement.name].requires or [], found)
     return found
 
 
+def dependencies_of(source):
+    return tomli.loads((source / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
+def copy_libraries(requirements, folder):
+    """Copy these distributions, and what they need, from the environment that runs the tests."""
+    for distribution in _distributions(requirements, {}).values():
+        for file in distribution.files:
+            if ".." not in file.parts and file.suffix != ".pyc":
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file.locate(), folder / file)
+    call(sys.executable, "-m", "compileall", "-q", folder)
+
+
 class Installation:
-    def __init__(self, root):
-        self.root = root
+    """What a whole run shares lies under `root`. `venv` lies under `world`, since `setup` changes its base."""
+
+    def __init__(self, root, world=None):
+        self.root, self.world = root, world
+        (root / "bases").mkdir(exist_ok=True)
 
     def once(self, name, make):
         """The folder `name`, made by the first worker that needs it."""
@@ -91,31 +149,8 @@ class Installation:
 
     @functools.cached_property
     def libraries(self):
-        """The package's dependencies and nothing else, copied from the environment that runs the tests."""
-
-        def copy(folder):
-            found = {}
-            for name in [
-                "filelock",
-                "nvidia-ml-py",
-                "packaging",
-                "platformdirs",
-                "psutil",
-                "rich",
-                "tomlkit",
-                "typer",
-            ]:
-                found[name] = metadata.distribution(name)
-                _dependencies(name, found)
-            if sys.version_info < (3, 11):
-                found["tomli"] = metadata.distribution("tomli")
-            for file in (file for distribution in found.values() for file in distribution.files):
-                if ".." not in file.parts and file.suffix != ".pyc":
-                    (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(file.locate(), folder / file)
-            call(sys.executable, "-m", "compileall", "-q", folder)
-
-        return self.once("libraries", copy)
+        """The package's dependencies and nothing else."""
+        return self.once("libraries", lambda folder: copy_libraries(dependencies_of(ROOT), folder))
 
     def install(self, folder, python=sys.executable):
         """A new virtual environment with the wheel in it. It needs no network."""
@@ -137,5 +172,5 @@ class Installation:
 
     @functools.cached_property
     def venv(self):
-        """Shared by the tests that do not change it."""
-        return self.once("venv", self.install)
+        """The world's own environment with the wheel in it."""
+        return clone_venv(self.once("venv", self.install), self.world / "installed")

@@ -36,3 +36,10 @@ def rig(name):
 def need_root(why):
     if os.geteuid() != 0:
         missing(f"needs root, to {why}")
+
+
+def need_throwaway_machine(why):
+    """For a test that changes the machine itself, by adding a Unix user or changing a kernel setting."""
+    if not os.environ.get("GPUPROFILE_TEST_THROWAWAY"):
+        missing(f"would {why}: on a throwaway machine, set GPUPROFILE_TEST_THROWAWAY=1")
+    need_root(why)

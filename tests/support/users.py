@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from support.install import call
-from support.rigs import missing, need_root, program
+from support.install import call, clone_venv
+from support.rigs import missing, need_throwaway_machine, program
 from support.world import World
 
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -60,7 +60,7 @@ def open_python(account):
 @pytest.fixture
 def users(world):
     """Two users. The claims folder does not exist yet: whoever comes first makes it, as in /tmp."""
-    need_root("make two users")
+    need_throwaway_machine("make two users")
     useradd, userdel = program("useradd"), program("userdel")
     (world.root / "tmp").chmod(0o1777)
     world.claims = world.root / "tmp/claims"
@@ -74,7 +74,8 @@ def users(world):
             call(useradd, "--no-create-home", "--no-user-group", "--no-log-init", name)
             names.append(name)
         python, installation = open_python(pwd.getpwnam(names[0])), world.installation
-        venv = installation.once("open-venv", lambda folder: installation.install(folder, python))
+        original = installation.once("open-venv", lambda folder: installation.install(folder, python))
+        venv = clone_venv(original, world.root / "installed-for-all")
         yield [User(world, name, venv) for name in names]
     finally:
         world.close()  # an account can go only after its processes

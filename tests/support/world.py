@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import textwrap
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from support.install import make_venv, site_of
+from support.install import Installation, make_venv, private_base, site_of
 from support.rigs import RIGS
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -57,9 +58,9 @@ def uuids_in(listing):
 
 class World:
     def __init__(self, installation):
-        self.installation = installation
         self.root = Path(tempfile.mkdtemp(dir=installation.root, prefix="w"))
         self.root.chmod(0o755)
+        self.installation = Installation(installation.root, self.root)
         self.home, self.sysroot, self.claims = self.root / "home", self.root / "sysroot", self.root / "claims"
         self.cwd = self.home / "work"
         self.store = self.home / ".config/gpuprofile/config.toml"
@@ -67,7 +68,14 @@ class World:
         self.cache = self.home / ".cache/gpuprofile"
         self.machine_file, self.driver_log = self.root / "machine.ini", self.root / "driver.log"
         self.bin, self.modules = self.root / "bin", self.root / "modules"
-        for folder in (self.cwd, self.sysroot, self.bin, self.modules, self.root / "tmp"):
+        for folder in (
+            self.cwd,
+            self.sysroot,
+            self.bin,
+            self.modules,
+            self.root / "tmp",
+            self.root / "bases",
+        ):
             folder.mkdir(parents=True)
         self.children = []
         self.env = {
@@ -81,7 +89,7 @@ class World:
             "SIMGPU_MACHINE": str(self.machine_file),
             "SIMGPU_LOG": str(self.driver_log),
         }
-        self.put_on_path(installation.venv)
+        self.put_on_path(self.installation.venv)
         self.machine("workstation-mixed")
 
     def put_on_path(self, *prefixes):
@@ -157,6 +165,10 @@ class World:
         facts = self.machine_facts()
         numbers = {facts[name].get("uuid"): name.removeprefix("gpu ") for name in facts.sections()}
         return ",".join(numbers[uuid] for uuid in eventually(lambda: uuids_in(child.out())))
+
+    def base(self, python=sys.executable):
+        """The program of a new base interpreter, which is this world's to change."""
+        return private_base(self.root / "venv", python)
 
     def hooked(self, rig):
         """The Python of a new environment that `setup` has hooked, and that imports a rig's packages."""
