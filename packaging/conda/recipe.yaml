@@ -28,7 +28,6 @@ requirements:
     - rich >=13
     - tomli >=2
     - tomlkit >=0.13
-    - typer >=0.16,<0.29
 
 tests:
   - script:
