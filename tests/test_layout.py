@@ -26,7 +26,7 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 # Inside startup/. The warm path, `__init__`, is both the door and the floor: it loads the others on demand.
 ROOMS = [
     ["frameworks", "copying"],
-    ["program"],
+    ["program", "starting"],
     ["flow", "asking", "queue"],
     ["rules", "helper", "cache"],
     ["formats", "system"],

@@ -235,7 +235,7 @@ def start(python: str = "", launcher: str = __file__) -> None:
             if entry and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]:
                 apply(hook, entry["outcome"])
             else:
-                from .program import work_out
+                from .starting import work_out
 
                 work_out(hook, path, key)
     except Exception as error:

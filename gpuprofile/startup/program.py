@@ -6,15 +6,12 @@ import os
 
 from . import STATE, apply
 from .asking import CachedResolver
-from .cache import cache_folder, write_entry
 from .flow import choose, read
-from .formats import outcome_entry, plain, read_choice, read_record, write_record
+from .formats import plain, read_choice, read_record, write_record
 from .values import Hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from . import Hook
     from .values import Choice, Outcome, Record
 
@@ -61,33 +58,3 @@ class Program:
             return record
         job = read(os.environ, self.resolver()).job
         return record.replace(hold=Hold(os.getpid(), self.choice), job=job.name or record.job)
-
-
-class _Traced:
-    """The environment, noting each variable that is read: an outcome holds for as long as those do."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, None] = {}
-
-    def get(self, name: str, default: str | None = None) -> str | None:
-        self.names[name] = None
-        return os.environ.get(name, default)
-
-    def __contains__(self, name: str) -> bool:
-        return self.get(name) is not None
-
-    def __getitem__(self, name: str) -> str:
-        return self.get(name) or ""
-
-
-def work_out(hook: Hook, path: str, key: bytes) -> None:
-    """Apply the rules, as the warm path found no outcome under `path` and `key`, and leave one there."""
-    program = Program(hook)
-    resolver = program.resolver()
-    traced: Any = _Traced()
-    outcome = choose(traced, resolver)
-    # A hold or a job is over too soon to be worth an entry.
-    passing = read_record(os.environ).hold or outcome.choice.source == "scheduler"
-    if not passing and resolver.files == hook.files and cache_folder() == os.path.dirname(path):
-        write_entry(path, key, outcome_entry(outcome, traced.names, resolver.answers))
-    program.apply(outcome)
