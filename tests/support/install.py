@@ -51,15 +51,15 @@ def make_venv(folder, python=sys.executable):
     return Path(folder)
 
 
-def clone_venv(original, folder):
-    """The same packages on a base of its own, without starting a process. The packages' folders are links."""
+def clone_venv(original, folder, link=True):
+    """The same packages on a base of its own, without starting a process. With `link`, they must not change."""
     python = private_base(folder, original / "bin/python")
     site = folder / site_of(original).relative_to(original)
     site.mkdir(parents=True)
     for path in site_of(original).iterdir():
         if path.is_file():
             shutil.copy2(path, site)
-        elif path.name == "__pycache__":
+        elif path.name == "__pycache__" or not link:
             shutil.copytree(path, site / path.name)
         else:
             (site / path.name).symlink_to(path)

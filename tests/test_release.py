@@ -1,0 +1,195 @@
+"""What release 0.1.0 has made still works after an upgrade in place. Each test starts on that release."""
+
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.install import call, clone_venv, copy_libraries, dependencies_of, make_venv, site_of
+from support.queueing import finish, gated, has_started, hold, waits
+from support.rigs import ROOT, program
+from support.shells import Shell
+from support.world import MASK, RTX_3060, RTX_4090, eventually
+
+RELEASE = "3c96a42"
+USE_THE_GPU = "import ctypes, torch; ctypes.CDLL('libcuda.so.1').cuInit(0)"
+
+
+@pytest.fixture(scope="module")
+def release(installation):
+    """An environment with the release in it, built from this repository's history."""
+    archive = ["git", "-C", ROOT, "archive", RELEASE]
+    source = subprocess.run(archive, capture_output=True) if shutil.which("git") else None
+    if source is None or source.returncode:
+        pytest.skip(f"commit {RELEASE} is not here: this is an sdist or a shallow clone, or git is missing")
+
+    def build(folder):
+        subprocess.run([program("tar"), "-xC", folder], input=source.stdout, check=True)
+        call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", cwd=folder)
+        copy_libraries(dependencies_of(folder), folder / "libraries")
+        venv = make_venv(folder / "venv")
+        (site_of(venv) / "released.pth").write_text(f"{folder / 'libraries'}\n")
+        wheel = next(folder.glob("dist/*.whl"))
+        installation.uv("install", "--python", venv / "bin/python", "--no-deps", "--compile-bytecode", wheel)
+
+    return installation.once("release", build) / "venv"
+
+
+@pytest.fixture
+def upgrade(world, release):
+    """Puts the release on the world's PATH, and returns the function that upgrades it."""
+    owner = clone_venv(release, world.root / "owner", link=False)
+    world.put_on_path(owner)
+
+    def in_place():
+        installation = world.installation
+        (site_of(owner) / "dependencies.pth").write_text(f"{installation.libraries}\n")
+        options = ["--no-deps", "--offline", "--reinstall", "--compile-bytecode"]
+        installation.uv("install", "--python", owner / "bin/python", *options, installation.wheel)
+
+    return in_place
+
+
+def files_in(*folders):
+    paths = [path for folder in folders for path in folder.rglob("*") if ".cache" not in path.parts]
+    return {path: path.is_file() and path.read_bytes() for path in paths}
+
+
+def test_stores_projects_pins_and_saved_facts_keep_their_meaning(world, upgrade):
+    pinned, conda = make_venv(world.root / "pinned"), world.root / "conda"
+    world.write(conda / "conda-meta/history", "")
+    world.write(world.system_store, '[profiles.shared]\ndevice = "gpu:1,0"\n')
+    world.gp("set", "default", "gpu:RTX 3060")
+    world.gp("set", "train", "gpu:1", "--memory", "50%", "--env", "NCCL_DEBUG=INFO")
+    thesis = world.write("thesis/train.py", "").parent
+    world.gp("use", "train", cwd=thesis)
+    world.gp("use", "cpu", "--env", env={"VIRTUAL_ENV": pinned})
+    world.gp("use", "gpu:1", "--env", env={"CONDA_PREFIX": conda})
+    report = world.json("doctor", "--save", "facts.json", env={MASK: "7"}, status=None)
+    listed, in_thesis = world.json("list"), world.environ(cwd=thesis)
+    upgrade()
+
+    assert world.sees() == [RTX_3060]
+    assert world.sees(env={"GPUPROFILE": "shared"}) == [RTX_4090, RTX_3060]
+    assert world.sees(python=pinned / "bin/python") == []
+    now = world.environ(cwd=thesis)
+    assert [now[name] for name in (MASK, "NCCL_DEBUG", "CUPY_GPU_MEMORY_LIMIT")] == ["1", "INFO", "50%"]
+    left = world.environ(env=in_thesis)  # the release's state record says what is ours to take back
+    assert (left[MASK], left.get("NCCL_DEBUG")) == ("0", None)
+    activate = f". {conda}/etc/conda/activate.d/gpuprofile.sh; printenv {MASK}"
+    assert world.run("sh", "-c", activate, env={"CONDA_PREFIX": conda}).stdout == "1\n"
+    assert holds_all_of(world.json("list"), listed)
+    replayed = world.json("doctor", "--from", "facts.json", status=None)
+    assert [each["code"] for each in replayed["findings"]] == [each["code"] for each in report["findings"]]
+    assert report["findings"]
+
+
+def holds_all_of(new, old):
+    """JSON may gain keys, but keeps those that it had."""
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
+
+
+def test_released_hook_copies_are_served_by_the_new_program(world, upgrade):
+    other = make_venv(world.root / "other")
+    python = other / "bin/python"
+    world.framework("torch")
+    world.default("gpu:0")
+    world.gp("setup", "--yes", "--python", other)
+    assert world.sees(python=python) == [RTX_3060]  # and the release's cache has an entry
+    copy = files_in(other)
+    upgrade()
+
+    for device, cards in [
+        ("gpu:0", [RTX_3060]),
+        ("gpu:RTX 4090", [RTX_4090]),
+        (f"gpu:{world.uuid(0)}", [RTX_3060]),
+        ("cpu", []),
+    ]:
+        world.default(device)
+        assert world.sees(USE_THE_GPU, python=python) == cards, device
+    world.default("gpu:9")
+    assert "there is no gpu:9" in world.python("pass", python=python).stderr
+    world.default("gpu:RTX 4090", 'require = true\nmemory = "4GiB"')
+    assert world.environ(USE_THE_GPU, python=python)["CUPY_GPU_MEMORY_LIMIT"] == str(4 << 30)
+    stopped = world.python(USE_THE_GPU, python=python, env={MASK: "7"}, status=1)
+    assert "[mask-missing-card]" in stopped.stderr
+    in_a_job = world.gp("run", "gpu:0", "--", python, "-c", f"import os, torch; print(os.environ['{MASK}'])")
+    assert in_a_job.stdout == "0\n"
+
+    world.machine("server-8x-h100")
+    world.default("auto")
+    assert hold(world, "auto").cards == "2"
+    script = world.start(python, "-c", f"{USE_THE_GPU}; import os; os.system('cuda-devices'); input()")
+    assert world.indices(script) == "5"
+    assert hold(world, "auto").cards == "7"
+    assert files_in(other) == copy
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["at once", "after a second setup"])
+def test_the_releases_setup_is_taken_back_byte_for_byte(world, upgrade, again):
+    other = make_venv(world.home / "other")
+    world.env["VIRTUAL_ENV"] = str(other)
+    world.write(world.home / ".bashrc", "alias l=ls")
+    world.default("gpu:1")
+    before = files_in(world.home, world.root / "bases")
+    world.gp("setup", "--yes", "--login")
+    upgrade()
+    if again:
+        world.gp("setup", "--yes")
+
+    new_shell = world.run("bash", "-ic", f"printenv {MASK}", start_new_session=True)
+    assert (new_shell.stdout, "gpuprofile" in new_shell.stderr) == ("1\n", False)
+    assert world.sees(python=other / "bin/python") == [RTX_4090]
+    world.gp("setup", "--remove", "--yes")
+    assert files_in(world.home, world.root / "bases") == before
+
+
+@pytest.mark.parametrize(
+    "name", ["bash", *(pytest.param(name, marks=pytest.mark.rigs) for name in ("zsh", "fish", "pwsh"))]
+)
+def test_a_shell_that_is_open_during_the_upgrade_keeps_following(world, upgrade, name):
+    world.default("gpu:0")
+    world.project("gpu:RTX 4090", "vision")
+    shell = Shell(world, name).open()
+    try:
+        assert shell.mask() == "0"
+        upgrade()
+        for folder, mask in [("vision", "1"), (".", "0"), ("vision", "1")]:
+            assert "gpuprofile" not in shell.cd(folder)
+            assert shell.mask() == mask
+        assert shell.mask("gpuprofile shell cpu") == "-1"
+        assert shell.mask("gpuprofile shell --clear") == "1"
+        assert shell.mask("gpuprofile use cpu") == "-1"
+    finally:
+        shell.close()
+
+
+def test_claims_the_queue_and_a_half_done_sweep_outlive_the_upgrade(world, upgrade):
+    world.machine("server-8x-h100")
+    world.write("jobs.txt", f"echo first >> ran\n{gated('second')}; echo second >> ran\n")
+    sweep = world.start("gpuprofile", "batch", "auto", "jobs.txt", "--max-gpus", "1")
+    has_started(world, "second")
+    sweep.send_signal(signal.SIGTERM)
+    sweep.wait(60)
+    holder = hold(world, "auto:3")
+    waiter = waits(world.job("auto:3"))
+    upgrade()
+
+    devices = world.json("devices")
+    assert {claim["pid"] for card in devices["cards"] for claim in card["claims"]} == {holder.pid}
+    assert [entry["pid"] for entry in devices["queue"]] == [waiter.pid]
+    newcomer = waits(world.job("auto:3"))
+    finish(holder)
+    assert (world.indices(waiter), newcomer.out()) == ("2,5,7", "")
+    finish(waiter)
+    eventually(newcomer.out)
+    finish(newcomer)
+    world.write("second.go", "")
+    world.gp("batch", "auto", "jobs.txt", "--resume")
+    assert (world.cwd / "ran").read_text() == "first\nsecond\n"
