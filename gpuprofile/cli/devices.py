@@ -40,11 +40,8 @@ def devices(as_json: bool) -> None:
             raise DriverError(driver.trouble, hint="gpuprofile doctor")
         warn(f"{driver.trouble} (try: gpuprofile doctor)")
     elif not usage and not as_json:
-        tell(
-            "No GPU was found"
-            + ("" if driver.state == "works" else f": {driver.trouble}")
-            + " (try: gpuprofile doctor)"
-        )
+        why = "" if driver.state == "works" else f": {driver.trouble}"
+        tell(f"No GPU was found{why} (try: gpuprofile doctor)")
 
 
 def _user_json(user: User) -> dict[str, Any]:
@@ -54,7 +51,7 @@ def _user_json(user: User) -> dict[str, Any]:
 def _usage_json(usage: Usage) -> dict[str, Any]:
     return {
         **card_json(usage.card),
-        "free": usage.why_not_free is None,
+        "free": usage.obstacle is None,
         "state": _state(usage),
         "idle": usage.idle,
         "processes": None if usage.processes is None else [process._asdict() for process in usage.processes],
@@ -64,7 +61,8 @@ def _usage_json(usage: Usage) -> dict[str, Any]:
 
 
 def _state(usage: Usage) -> str:
-    return (usage.why_not_free or "free").removeprefix("is ").removeprefix("has ") + ", idle" * usage.idle
+    state = usage.obstacle.state if usage.obstacle else "free"
+    return f"{state}, idle" if usage.idle else state
 
 
 def _row(usage: Usage) -> list[Piece]:
@@ -72,10 +70,10 @@ def _row(usage: Usage) -> list[Piece]:
     used, total = ("?" if size is None else show_size(size) for size in (card.memory_used, card.memory_total))
     return [
         (card.label, "bold"),
-        card.title + " (integrated)" * card.integrated,
+        f"{card.title} (integrated)" if card.integrated else card.title,
         f"{used} / {total}",
         "?" if card.utilization is None else f"{card.utilization}%",
-        (_state(usage), "green" if usage.why_not_free is None else "red" if card.lost else "yellow"),
+        (_state(usage), "green" if usage.obstacle is None else "red" if card.lost else "yellow"),
     ]
 
 

@@ -1,7 +1,8 @@
 """The cards that a request may take, and their order of preference."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import chain
 
 from gpuprofile.errors import DriverError, FileError, UnavailableError
 from gpuprofile.hardware.cards import Card, Inventory
@@ -63,15 +64,15 @@ class CardPool:
         self.min_free = choice.min_free
         self.parents = self._live_parents()
         self.why_none = "this machine has no usable card"
-        self.cards = self._candidates() if fixed is None else fixed
+        self.cards: list[Card] = self._candidates() if fixed is None else fixed
         self._inventory_is_fresh = True
 
     def _live_parents(self) -> dict[str, str]:
         """An ancestor's claims count for as long as they are still the ancestor's."""
         if not self.bounds.claim:
             return {}
-        held = [holder for holders in held_claims(self.folder).values() for holder in holders]
-        live = {holder["slot"] for holder in held if holder.get("claim") == self.bounds.claim.mark}
+        held = chain.from_iterable(held_claims(self.folder).values())
+        live = {holder.slot for holder in held if holder.mark == self.bounds.claim.mark}
         return {key: slot for key, slot in allocation.claimed_keys(self.bounds).items() if slot in live}
 
     def _candidates(self) -> list[Card]:
@@ -81,36 +82,29 @@ class CardPool:
         inside = allocation.cards_within(self.bounds, self.machine)
         pooled = None if self.bounds.job else self.choice.pool
         pool = self.sources.cards_named(pooled) if pooled else Selector("all")
-        cards = inside if inside is not None and not pooled else match(pool, inventory, lenient=True)
-        cards = [card for card in cards if card.vendor == cards[0].vendor]
-        reserved = [] if self.bounds.job else reserved_cards(self.sources, inventory)
-        size = max(self.min_free or 0, int(memory) if (memory := self.choice.memory or "").isdigit() else 0)
-        masks = " ".join(f"{name}={mask!r}" for name, mask in self.bounds.masks.items())
+        self.cards = inside if inside is not None and not pooled else match(pool, inventory, lenient=True)
+        bound = " ".join(f"{name}={mask!r}" for name, mask in self.bounds.masks.items()) or "this job"
         if inventory.driver.state != "works" and not inventory.cards:
             self.why_none = inventory.driver.trouble
-        elif not cards and (pooled or inside is not None):
-            self.why_none = (
-                f"the pool {pool} has no card here" if pooled else f"{masks or 'this job'} leaves no card"
-            )
-        for reason, kept in (
-            (
-                f"{masks or 'this job'} leaves no card of the pool",
-                [c for c in cards if inside is None or c in inside],
-            ),
-            ("every card is reserved", [card for card in cards if card not in reserved]),
-            (
-                "compute is prohibited on every card",
-                [card for card in cards if card.compute_mode != "prohibited"],
-            ),
-            (f"no card has {show_size(size)} of memory", [card for card in cards if fits(size, card)]),
-        ):
-            if cards and not (cards := [card for card in cards if card in kept]):
-                self.why_none = reason
-        whole = [card for card in cards if card.instance is None]
-        if self.need > 1 and whole != cards and one_instance_only(inventory):
+        elif pooled or inside is not None:
+            self.why_none = f"the pool {pool} has no card here" if pooled else f"{bound} leaves no card"
+        reserved = [] if self.bounds.job else reserved_cards(self.sources, inventory)
+        memory = self.choice.memory or ""
+        size = max(self.min_free or 0, int(memory) if memory.isdigit() else 0)
+        self.cards = [card for card in self.cards if card.vendor == self.cards[0].vendor]
+        self._keep(lambda card: inside is None or card in inside, f"{bound} leaves no card of the pool")
+        self._keep(lambda card: card not in reserved, "every card is reserved")
+        self._keep(lambda card: card.compute_mode != "prohibited", "compute is prohibited on every card")
+        self._keep(lambda card: fits(size, card), f"no card has {show_size(size)} of memory")
+        whole = [card for card in self.cards if card.instance is None]
+        if self.need > 1 and whole != self.cards and one_instance_only(inventory):
             self.why_none = "before driver 570, a process can use only one MIG instance"
             return whole if len(whole) >= self.need else []
-        return cards
+        return self.cards
+
+    def _keep(self, passes: Callable[[Card], bool], why_none: str) -> None:
+        if self.cards:
+            self.cards, self.why_none = list(filter(passes, self.cards)), why_none
 
     def check(self) -> None:
         """Raise if the request can never be met."""
@@ -156,9 +150,10 @@ class CardPool:
         now = {card.key: card for card in inventory.cards if card.key in claimants}
         busy = {key: "is lost" for key in claimants if key not in now}
         # What runs on an ancestor's or a scheduler's cards is this job's own business.
-        for key, card in () if self.parents or self.bounds.job else now.items():
+        is_ours = self.parents or self.bounds.job
+        for key, card in now.items():
             is_full = len(claimants[key]) >= self.slots  # whoever is at work there
-            if not is_full and (reason := why_busy(card, self.min_free, claimants[key])):
+            if not (is_ours or is_full) and (reason := why_busy(card, self.min_free, claimants[key])):
                 busy[key] = reason
         idle = sorted(
             (card for key, card in now.items() if key not in busy),

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.processes import look_up
-from gpuprofile.selection.busy import why_busy
+from gpuprofile.selection.busy import Obstacle, Reason, obstacle
 from gpuprofile.selection.pool import claims_folder, reserved_cards
 from gpuprofile.selection.sources import Sources
-from gpuprofile.startup.formats import number
-from gpuprofile.startup.queue.claims import held_claims
+from gpuprofile.startup.queue.claims import Holder, held_claims
 from gpuprofile.startup.queue.tickets import waiters
 
 
@@ -26,7 +25,7 @@ class User(NamedTuple):
 
 class Usage(NamedTuple):
     card: Card
-    why_not_free: str | None
+    obstacle: Obstacle | None
     processes: list[User] | None
     claims: list[User]
     shares: list[User]  # jobs started under one of the claims
@@ -37,13 +36,8 @@ def _age(since: float | None) -> int | None:
     return max(int(time.time() - since), 0) if since else None
 
 
-def _signed(fields: dict[str, str]) -> User:
-    return User(
-        number(fields, "pid") or None,
-        fields.get("user"),
-        fields.get("program"),
-        _age(number(fields, "since")),
-    )
+def _signed(job: Holder) -> User:
+    return User(job.pid or None, job.user or None, job.program or None, _age(job.since))
 
 
 def _process(pid: int, memory: int | None) -> User:
@@ -61,19 +55,17 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
     for card in inventory.cards:
         claims = [_signed(holder) for holder in held.get(card.key, [])]
         below = [
-            _signed(h) for scope in sorted(held) if scope.startswith(f"{card.key}.") for h in held[scope]
+            _signed(job) for scope in sorted(held) if scope.startswith(f"{card.key}.") for job in held[scope]
         ]
         shares = [share for share in dict.fromkeys(below) if share not in claims]  # not those that stand in
-        work = why_busy(card)
+        work = obstacle(card)
+        booked = Obstacle(Reason.RESERVED) if card in reserved else None
         computing = [_process(p.pid, p.memory) for p in card.computing if not card.split]
+        processes = None if card.processes is None else computing
+        idle = bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None)
         usage.append(
             Usage(
-                card,
-                "is claimed" if claims else work or ("is reserved" if card in reserved else None),
-                None if card.processes is None else computing,
-                claims,
-                shares,
-                idle=bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None),
+                card, Obstacle(Reason.CLAIMED) if claims else work or booked, processes, claims, shares, idle
             )
         )
     return usage
@@ -81,4 +73,4 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
 
 def read_queue(sources: Sources) -> list[tuple[User, int]]:
     """Each waiter in order, with the number of cards that it wants."""
-    return [(_signed(ticket), number(ticket, "need")) for ticket in waiters(claims_folder(sources))]
+    return [(_signed(waiter.job), waiter.need) for waiter in waiters(claims_folder(sources))]

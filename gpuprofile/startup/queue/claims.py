@@ -15,15 +15,11 @@ from .. import USER
 from ..formats import number, read_fields, write_fields
 from ..system import OPEN_FLAGS, raised, try_lock, unlock, user_name
 from ..text import duration, printable
-from ..values import Claimed
+from ..values import Claimed, Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict
-
     from ..values import Terms
-
-    Fields = Dict[str, str]
 
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100
@@ -32,6 +28,25 @@ MAX_TEXT = 1 << 16
 
 class ClaimsError(Exception):
     """The claims folder cannot be used, or no card came free in time."""
+
+
+class Holder(Value):
+    """A job that has a slot, or waits for one. Where its text says nothing, these are 0 or empty."""
+
+    slot: str
+    user: str
+    pid: int
+    program: str
+    since: int
+    slots: int  # its jobs_per_gpu
+    mark: str
+
+    def __str__(self) -> str:
+        """`USER (pid 4107, python train.py, 12m)`."""
+        age = duration(time.time() - self.since) if self.since else ""
+        details = ", ".join(filter(None, [f"pid {self.pid}" if self.pid else "", self.program[:40], age]))
+        user = self.user[:32] or "someone"
+        return printable(f"{user} ({details})" if details else user)
 
 
 def default_folder() -> str:
@@ -99,12 +114,12 @@ def is_locked(descriptor: int) -> bool:
     return False
 
 
-def read_text(descriptor: int) -> Fields:
+def read_text(descriptor: int) -> dict[str, str]:
     return read_fields(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
 
 
-def write_text(descriptor: int, fields: Fields) -> None:
-    data = f"{write_fields(fields)}\n".encode()
+def write_text(descriptor: int, fields: dict[str, object]) -> None:
+    data = f"{write_fields({key: str(value) for key, value in fields.items()})}\n".encode()
     try:
         os.lseek(descriptor, 0, os.SEEK_SET)
         os.write(descriptor, data)
@@ -113,53 +128,45 @@ def write_text(descriptor: int, fields: Fields) -> None:
         pass  # on a full disk the lock still holds
 
 
-def signature(program: str) -> Fields:
+def signature(program: str, slots: int) -> dict[str, object]:
     """Who is claiming or waiting."""
-    return {
-        "user": user_name(),
-        "pid": str(os.getpid()),
-        "program": program[:200],
-        "since": str(int(time.time())),
-    }
+    now = int(time.time())
+    return {"user": user_name(), "pid": os.getpid(), "program": program[:200], "since": now, "slots": slots}
 
 
-def describe(fields: Fields) -> str:
-    """`USER (pid 4107, python train.py, 12m)`."""
-    details = [f"pid {number(fields, 'pid')}"] if number(fields, "pid") else []
-    details += [fields["program"][:40]] if fields.get("program") else []
-    details += [duration(time.time() - number(fields, "since"))] if number(fields, "since") else []
-    user = fields.get("user", "")[:32] or "someone"
-    return printable(f"{user} ({', '.join(details)})" if details else user)
+def read_holder(slot: str, fields: dict[str, str]) -> Holder:
+    user, program, mark = (fields.get(key, "") for key in ("user", "program", "claim"))
+    pid, since, slots = (number(fields, key) for key in ("pid", "since", "slots"))
+    return Holder(slot, user, pid, program, since, slots or 1, mark)
 
 
-def held_claims(folder: str) -> dict[str, list[Fields]]:
-    """The claims in force, under the card or ancestor's claim that they are slots of."""
-    held: dict[str, list[Fields]] = {}
+def names_in(folder: str) -> list[str]:
     try:
-        names = sorted(os.listdir(folder))
+        return sorted(os.listdir(folder))
     except OSError:
-        return held
-    for name in names:
+        return []
+
+
+def held_claims(folder: str) -> dict[str, list[Holder]]:
+    """The claims in force, under the card or ancestor's claim that they are slots of."""
+    held: dict[str, list[Holder]] = {}
+    for name in names_in(folder):
         slot = name.partition("~")[0]
         scope, _, index = slot.rpartition(".")
         descriptor = open_shared(os.path.join(folder, name)) if scope and index.isdigit() else None
         if descriptor is not None:
             try:
                 if is_locked(descriptor):
-                    held.setdefault(scope, []).append({**read_text(descriptor), "slot": slot})
+                    held.setdefault(scope, []).append(read_holder(slot, read_text(descriptor)))
             finally:
                 os.close(descriptor)
-    for scope, holders in list(held.items()):
-        _stand_in(held, scope, holders[0])
+    for slot, (sharer, *_) in list(held.items()):  # a share that outlives its ancestor keeps that one's slot
+        while "." in slot:
+            scope = slot.rpartition(".")[0]
+            if all(holder.slot != slot for holder in held.get(scope, [])):
+                held.setdefault(scope, []).append(sharer.replace(slot=slot, slots=1))
+            slot = scope
     return held
-
-
-def _stand_in(held: dict[str, list[Fields]], slot: str, sharer: Fields) -> None:
-    """A share that outlives its ancestor keeps the ancestor's slot."""
-    scope = slot.rpartition(".")[0]
-    if scope and all(holder["slot"] != slot for holder in held.get(scope, [])):
-        held.setdefault(scope, []).append({**sharer, "slot": slot, "slots": "1"})
-        _stand_in(held, scope, sharer)
 
 
 class Claim:
@@ -168,8 +175,8 @@ class Claim:
     def __init__(self, terms: Terms, program: str) -> None:
         self.folder = terms.folder
         # Shares carry their ancestor's mark, which tells its claim from a later one on the same slot.
-        mark = terms.mark or os.urandom(4).hex()
-        self.text = {**signature(program), "slots": str(terms.slots), "claim": mark}
+        self.mark = terms.mark or os.urandom(4).hex()
+        self.text = {**signature(program, terms.slots), "claim": self.mark}
         self.keys: list[str] = []
         self.names: list[str] = []
         self.descriptors: list[int] = []
@@ -212,11 +219,11 @@ class Claim:
 
     def claimed(self) -> Claimed | None:
         """What the state record keeps, so that descendants can share these cards out."""
-        return Claimed(self.names, self.text["claim"]) if self.names else None
+        return Claimed(self.names, self.mark) if self.names else None
 
     def name_holder(self, pid: int) -> None:
         for descriptor in self.descriptors:
-            write_text(descriptor, {**self.text, "pid": str(pid)})
+            write_text(descriptor, {**self.text, "pid": pid})
 
     def keep_across_exec(self) -> None:
         for descriptor in self.descriptors:

@@ -10,20 +10,20 @@ import os
 import time
 
 from .. import USER
-from ..formats import number
 from ..system import user_name
 from ..text import duration, printable, say
-from .claims import Claim, ClaimsError, describe, held_claims, prepare
-from .tickets import Ticket, Watch, scopes_of, ticket_names, waiters
+from .claims import Claim, ClaimsError, held_claims, prepare
+from .tickets import Ticket, Watch, ticket_names, waiters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Dict, List, Mapping, Protocol
 
     from ..values import Plan, Terms
-    from .claims import Fields
+    from .claims import Holder
+    from .tickets import Waiter
 
-    Held = Dict[str, List[Fields]]
+    Held = Dict[str, List[Holder]]
 
     class Pool(Protocol):
         """The cards that an `auto` may take, as the installed gpuprofile sees them."""
@@ -45,21 +45,18 @@ PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serv
 DOZE = 4.0  # times the cube of those ahead: how long a waiter trusts the one that it follows
 
 
-def has_room(holders: list[Fields], slots: int) -> bool:
+def has_room(holders: list[Holder], slots: int) -> bool:
     """Whether one more job fits. The strictest `jobs_per_gpu` among the card's holders counts."""
-    return len(holders) < min([slots] + [number(holder, "slots") or 1 for holder in holders])
+    return len(holders) < min([slots] + [holder.slots for holder in holders])
 
 
 def cards_of(user: str, held: Held) -> set[str]:
-    return {
-        scope
-        for scope, holders in held.items()
-        if "." not in scope and any(h.get("user") == user for h in holders)
-    }
+    cards = [scope for scope in held if "." not in scope]
+    return {card for card in cards if any(holder.user == user for holder in held[card])}
 
 
 def _slots_in(held: Held) -> set[str]:
-    return {holder["slot"] for holders in held.values() for holder in holders}
+    return {holder.slot for holders in held.values() for holder in holders}
 
 
 def best(free: list[str], need: int, models: Mapping[str, str]) -> list[str]:
@@ -138,9 +135,7 @@ class Picker:
         # Tickets before claims: a waiter claims first and drops its ticket second, so it is never missed.
         ahead = waiters(folder, self._ticket.name if self._ticket else None)
         held = held_claims(folder)
-        claimants = {
-            key: [number(h, "pid") for h in held.get(scope, [])] for key, scope in self._scopes.items()
-        }
+        claimants = {key: [h.pid for h in held.get(scope, [])] for key, scope in self._scopes.items()}
         idle, busy = self.pool.survey(claimants)
         free = [key for key in idle if has_room(held.get(self._scopes[key], []), self.terms.slots)]
         free, rivals, promised = self._leave_to(ahead, free, held)
@@ -160,23 +155,22 @@ class Picker:
         return claim
 
     def _leave_to(
-        self, ahead: list[Fields], free: list[str], held: Held
-    ) -> tuple[list[str], list[Fields], int]:
+        self, ahead: list[Waiter], free: list[str], held: Held
+    ) -> tuple[list[str], list[Waiter], int]:
         """What those ahead leave over, who they are, and how many cards this user's own will take."""
         rivals = []
-        me, promised = (str(USER), self._user), {(str(USER), self._user): 0}
+        me, promised = (USER, self._user), {(USER, self._user): 0}
         known = {*self.terms.present, *held}
         offered, self._offered = self._offered, {}
         for ticket in ahead:
-            need, scopes = number(ticket, "need"), scopes_of(ticket)
-            if need > len(scopes & known):
+            if ticket.need > len(ticket.scopes & known):
                 continue  # it is forged, or its cards have gone
-            is_rival = not scopes.isdisjoint(self._scopes.values())
-            if not is_rival and any("." in scope for scope in scopes):
+            is_rival = not ticket.scopes.isdisjoint(self._scopes.values())
+            if not is_rival and any("." in scope for scope in ticket.scopes):
                 continue  # a share of a claim counts against no limit
-            who = (ticket["owner"], ticket.get("user", ""))
-            wanted = promised.get(who, 0) + need
-            if self._limit and len(cards_of(who[1], held)) + wanted > self._limit:
+            who = (ticket.owner, ticket.job.user)
+            wanted = promised.get(who, 0) + ticket.need
+            if self._limit and len(cards_of(ticket.job.user, held)) + wanted > self._limit:
                 # It waits for its own user's jobs and not for a card, so only that user stays behind it.
                 promised[who] = wanted
                 rivals += [ticket] if who == me else []
@@ -189,20 +183,19 @@ class Picker:
         return free, rivals, promised[me]
 
     def _kept_for(
-        self, ticket: Fields, free: list[str], held: Held, offered: dict[tuple[str, str], float]
+        self, ticket: Waiter, free: list[str], held: Held, offered: dict[tuple[str, str], float]
     ) -> list[str] | None:
         """The free cards that stay free for a waiter, or None if it is passed over."""
-        need, scopes, now = number(ticket, "need"), scopes_of(ticket), time.monotonic()
-        usable = [key for key in free if self._scopes[key] in scopes]
-        slots = number(ticket, "slots") or 1
-        ready = [key for key in usable if has_room(held.get(self._scopes[key], []), slots)]
-        if len(ready) < need:
+        now = time.monotonic()
+        usable = [key for key in free if self._scopes[key] in ticket.scopes]
+        ready = [key for key in usable if has_room(held.get(self._scopes[key], []), ticket.job.slots)]
+        if len(ready) < ticket.need:
             return usable
         # A real waiter takes a card at once. One that leaves it is forged or stuck, or judges it busy.
-        since = {key: offered.get((ticket["name"], key), now) for key in ready}
-        self._offered.update({(ticket["name"], key): moment for key, moment in since.items()})
+        since = {key: offered.get((ticket.name, key), now) for key in ready}
+        self._offered.update({(ticket.name, key): moment for key, moment in since.items()})
         recent = [key for key in ready if now - since[key] <= PASS_AFTER]
-        return best(recent, need, self.terms.models) if recent else None
+        return best(recent, ticket.need, self.terms.models) if recent else None
 
     def _take(self, free: list[str], held: Held) -> Claim | None:
         """All the cards or none."""
@@ -223,7 +216,7 @@ class Picker:
         held = held_claims(self.terms.folder)
         for key, name in zip(claim.keys, claim.names):
             others = list(held.get(self._scopes[key], []))
-            own = [holder for holder in others if holder["slot"] == name]
+            own = [holder for holder in others if holder.slot == name]
             if len(own) != 1:  # the slot is locked under two names, or its file has been removed
                 return False
             others.remove(own[0])
@@ -231,20 +224,16 @@ class Picker:
                 return False
         return not self._limit or len(cards_of(self._user, held)) <= self._limit
 
-    def _settle_in(self, rivals: list[Fields]) -> None:
+    def _settle_in(self, rivals: list[Waiter]) -> None:
         self._stop_following()
         self.place = len(rivals) + 1
-        self._pace({ticket["name"] for ticket in rivals})
+        self._pace({ticket.name for ticket in rivals})
         self._looked = time.monotonic()
         # No card comes to this job before it has come to one ahead that accepts the same cards.
-        leaders = [
-            ticket
-            for ticket in rivals
-            if scopes_of(ticket).issuperset(self._scopes.values())
-            and number(ticket, "min_free") == self.terms.min_free
-        ]
+        alike = [ticket for ticket in rivals if ticket.min_free == self.terms.min_free]
+        leaders = [ticket for ticket in alike if ticket.scopes.issuperset(self._scopes.values())]
         if leaders and not self._offered:
-            self._ahead = Watch(self.terms.folder, leaders[-1]["name"])
+            self._ahead = Watch(self.terms.folder, leaders[-1].name)
             if len(rivals) > 1:  # the next in line stays ready
                 self.pool.rest()
 
@@ -258,7 +247,7 @@ class Picker:
         labels_of: dict[str, list[str]] = {}
         others = []
         for key, label in self.terms.labels.items():
-            holders = ", ".join(describe(holder) for holder in held.get(self._scopes[key], []))
+            holders = ", ".join(map(str, held.get(self._scopes[key], [])))
             if holders:
                 labels_of.setdefault(holders, []).append(label)
             else:
@@ -283,7 +272,7 @@ class Picker:
 
 
 def take_slot(claim: Claim, key: str, scope: str, slots: int, held: Held) -> bool:
-    taken = {holder["slot"] for holder in held.get(scope, [])}
+    taken = {holder.slot for holder in held.get(scope, [])}
     return any(f"{scope}.{slot}" not in taken and claim.take(key, f"{scope}.{slot}") for slot in range(slots))
 
 

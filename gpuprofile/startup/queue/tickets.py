@@ -12,29 +12,49 @@ import time
 from ..cache import remove
 from ..formats import number
 from ..system import try_lock
-from .claims import create_shared, is_locked, open_shared, read_text, signature, write_text
+from ..values import Value
+from .claims import (
+    create_shared,
+    is_locked,
+    names_in,
+    open_shared,
+    read_holder,
+    read_text,
+    signature,
+    write_text,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..values import Terms
-    from .claims import Fields
+    from .claims import Holder
 
 PREFIX = "ticket-"
 STALE_AFTER = 3.0
 REMOVE_AFTER = 60.0
 
 
+class Waiter(Value):
+    """A live ticket. Only `owner`, a user id, cannot be forged."""
+
+    name: str
+    owner: int
+    job: Holder
+    need: int
+    min_free: int
+    scopes: set[str]  # the cards, or the ancestor's claims, that it could use
+
+
 def ticket_names(folder: str) -> list[str]:
     """In order of arrival."""
-    return sorted(name for name in os.listdir(folder) if name.startswith(PREFIX))
+    return [name for name in names_in(folder) if name.startswith(PREFIX)]
 
 
 def _is_live(descriptor: int) -> bool:
     return abs(time.time() - os.fstat(descriptor).st_mtime) < STALE_AFTER and is_locked(descriptor)
 
 
-def read_ticket(folder: str, name: str) -> Fields | None:
-    """A ticket whose owner is still waiting and whose text makes sense. Only `owner` cannot be forged."""
+def _read_ticket(folder: str, name: str) -> Waiter | None:
     path = os.path.join(folder, name)
     descriptor = open_shared(path)
     if descriptor is None:
@@ -42,8 +62,10 @@ def read_ticket(folder: str, name: str) -> Fields | None:
     try:
         if _is_live(descriptor):
             fields = read_text(descriptor)
-            if 0 < number(fields, "need") <= len(scopes_of(fields)):
-                return {**fields, "name": name, "owner": str(os.fstat(descriptor).st_uid)}
+            need, scopes = number(fields, "need"), set(filter(None, fields.get("scopes", "").split(",")))
+            if 0 < need <= len(scopes):
+                owner, job = os.fstat(descriptor).st_uid, read_holder("", fields)
+                return Waiter(name, owner, job, need, number(fields, "min_free"), scopes)
         elif time.time() - os.fstat(descriptor).st_mtime > REMOVE_AFTER and not is_locked(descriptor):
             remove(path)  # a killed waiter's; the sticky bit leaves other users' to them
         return None
@@ -51,18 +73,10 @@ def read_ticket(folder: str, name: str) -> Fields | None:
         os.close(descriptor)
 
 
-def scopes_of(ticket: Fields) -> set[str]:
-    """The cards, or the ancestor's claims, that a waiter could use."""
-    return set(filter(None, ticket.get("scopes", "").split(",")))
-
-
-def waiters(folder: str, before: str | None = None) -> list[Fields]:
+def waiters(folder: str, before: str | None = None) -> list[Waiter]:
     """The live tickets in order, or those ahead of the ticket `before`."""
-    try:
-        names = [name for name in ticket_names(folder) if before is None or name < before]
-    except OSError:
-        return []
-    return [ticket for ticket in (read_ticket(folder, name) for name in names) if ticket]
+    found = (_read_ticket(folder, name) for name in ticket_names(folder) if before is None or name < before)
+    return [waiter for waiter in found if waiter]
 
 
 class Ticket:
@@ -76,9 +90,8 @@ class Ticket:
             if try_lock(self._descriptor):
                 break
             self.close()  # an onlooker came between, and may be stopped there
-        wants = {"need": terms.need, "slots": terms.slots, "min_free": terms.min_free}
-        fields = {**signature(program), **{key: str(value) for key, value in wants.items()}}
-        write_text(self._descriptor, {**fields, "scopes": ",".join(scopes)})
+        wants = {"need": terms.need, "min_free": terms.min_free, "scopes": ",".join(scopes)}
+        write_text(self._descriptor, {**signature(program, terms.slots), **wants})
 
     def touch(self) -> None:
         os.utime(self._path if sys.platform == "win32" else self._descriptor)
