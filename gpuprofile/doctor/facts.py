@@ -122,6 +122,10 @@ class Setting(NamedTuple):
     problems: tuple[Problem, ...] = ()
     disabled: bool = False  # GPUPROFILE_DISABLE is set
 
+    @property
+    def chosen_by(self) -> str | None:
+        return self.origin and f"chosen by {self.origin}"
+
 
 class Python(NamedTuple):
     executable: str = "python"
@@ -165,6 +169,10 @@ class Build(NamedTuple):
         return {
             name: version for name, version in self.distributions.items() if not name.startswith("nvidia-")
         }
+
+    @property
+    def has_pip_libraries(self) -> bool:
+        return self.own_distributions != self.distributions
 
     @property
     def installed_cudnn(self) -> str | None:

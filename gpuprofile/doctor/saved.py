@@ -12,11 +12,10 @@ from typing import Any
 
 import gpuprofile
 from gpuprofile.doctor.facts import VENDORS, Facts
-from gpuprofile.doctor.inputs import read_text
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.sysfs import read
 from gpuprofile.profiles.spelling import quoted
-from gpuprofile.textfile import tilde, write_file
+from gpuprofile.textfile import read_text, tilde, write_file
 
 FORMAT = "gpuprofile-doctor"
 VERSION = 1

@@ -86,10 +86,6 @@ def reboot(host: Host) -> str:
     """ "" inside a container, whose host is the one to reboot."""
     if host.container:
         return ""
-    return (
-        "shutdown /r /t 0"
-        if host.system == "windows"
-        else "wsl.exe --shutdown"
-        if host.wsl
-        else "sudo reboot"
-    )
+    if host.system == "windows":
+        return "shutdown /r /t 0"
+    return "wsl.exe --shutdown" if host.wsl else "sudo reboot"

@@ -39,13 +39,8 @@ def offers(facts: Facts, framework: Framework, capability: Numbers) -> list[Offe
         native = tables.fit(tables.architectures(offer.release.code), capability) == "runs"
         # Among one version's builds: the newest CUDA that the driver names, else the oldest.
         named = cuda <= (facts.driver.cuda or ())
-        return (
-            native,
-            _takes_python(offer, facts),
-            numbers(offer.version),
-            named,
-            [n * (2 * named - 1) for n in cuda],
-        )
+        nearest = [part if named else -part for part in cuda]
+        return native, _takes_python(offer, facts), numbers(offer.version), named, nearest
 
     fitting = [offer for offer in _published(facts, framework) if _serves(offer.release, capability)]
     return sorted(fitting, key=rank, reverse=True)

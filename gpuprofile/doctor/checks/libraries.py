@@ -53,7 +53,7 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     if _pip_has_libraries(facts, build):
         wanted = releases.requirements(build.framework, build.version, build.cuda)
         # pip believes that a package whose files are gone is still there.
-        again = ["--force-reinstall"] * any(name.startswith("nvidia-") for name in build.distributions)
+        again = ["--force-reinstall"] if build.has_pip_libraries else []
         return Remedy("install it with NVIDIA's libraries", pip_install(facts, *again, *wanted))
     parts, packages = [], []
     if build.cuda and any("cudnn" not in library.name for library in absent):
@@ -69,7 +69,7 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     if others := _tensorflows_for(facts, build, absent):
         advice += f", or TensorFlow {others}, which wants the files that are here"
     command = f"conda install -c conda-forge {' '.join(packages)}" if packages else ""
-    return Remedy(advice + "; in a conda environment" * bool(command), command)
+    return Remedy(f"{advice}; in a conda environment" if command else advice, command)
 
 
 def _pip_has_libraries(facts: Facts, build: Build) -> bool:
@@ -92,9 +92,11 @@ def _tensorflows_for(facts: Facts, build: Build, absent: list[Library]) -> str |
         names = [tables.library_name(part, suffix, on_windows) for part, suffix in suffixes.items() if suffix]
         if all(any(path.endswith(name) for path in here) for name in names):
             versions += row.versions.split("-")
-    if on_windows and versions and not tables.has_gpu_on_windows("tensorflow", versions[-1]):
-        versions = [version for version in versions if tables.has_gpu_on_windows("tensorflow", version)]
-        versions += [tables.table("releases")["tensorflow"]["last_on_windows"]] * bool(versions)
+    if on_windows and versions:
+        last = tables.table("releases")["tensorflow"]["last_on_windows"]
+        versions = [
+            min(each, last, key=numbers) for each in versions if numbers(versions[0]) <= numbers(last)
+        ]
     return " to ".join(dict.fromkeys([versions[0], versions[-1]])) if versions else None
 
 
@@ -104,9 +106,8 @@ def version(scene: Scene, build: Build) -> Iterator[Finding]:
     for part, title, oldest in (("cudnn", "cuDNN", build.cudnn), ("nvJitLink", "nvJitLink", runtime)):
         library, wanted = build.library(part), numbers(oldest)[:2]
         found = numbers(library.version)[:2] if library else ()
-        if not (library and library.path and len(found) == 2 and wanted) or wanted <= found < (
-            wanted[0] + 1,
-        ):
+        serves = found >= wanted and found[:1] == wanted[:1]
+        if serves or not (library and library.path and len(found) == 2 and wanted):
             continue
         folder = folder_of(library.path)
         advice = f"put {title} {dotted(wanted)}, or a later {wanted[0]}.x, first on the search path"
@@ -114,7 +115,7 @@ def version(scene: Scene, build: Build) -> Iterator[Finding]:
         if "site-packages" in folder:
             package = f"nvidia-{part.lower()}-cu{major_of(build.cuda)}"
             remedy = Remedy(f"upgrade {title}", pip_install(facts, f"{package}~={dotted(wanted)}"))
-        elif any(name.startswith("nvidia-") for name in build.distributions) and facts.host.system == "linux":
+        elif build.has_pip_libraries and facts.host.system == "linux":
             advice = f"take {folder} off LD_LIBRARY_PATH, so that pip's {title} is found"
             remedy = Remedy(advice, stop_searching(folder, facts.host))
         yield Finding(

@@ -143,7 +143,9 @@ def _mend(scene: Scene, name: str, mask: str, fault: Fault) -> Remedy:
         )
     advice = "name each card once, by its number, with commas between"
     if "quotes" in fault.why:
-        advice = "set it without quotes" + ", which cmd keeps in the value" * (host.system == "windows")
+        advice = "set it without quotes" + (
+            ", which cmd keeps in the value" if host.system == "windows" else ""
+        )
     return Remedy(advice, set_variable(name, mended(scene, mask), host))
 
 
@@ -176,19 +178,11 @@ def overridden(scene: Scene) -> Iterator[Finding]:
     )
     if foreign and cards_of(scene, str(setting.stored)) != masked.visible:
         name, mask = next(iter(foreign.items()))
-        yield Finding(
-            "mask-overridden",
-            f"{name}={mask}, which gpuprofile did not set, beats the choice of {setting.stored}",
-            lines(
-                setting.stored_origin and f"{setting.stored} is set by {setting.stored_origin}",
-                gets(scene.visible),
-            ),
-            Remedy(
-                "unset it, and remove its export from any start-up file",
-                unset_variable(name, scene.facts.host),
-            ),
-            "warning",
-        )
+        message = f"{name}={mask}, which gpuprofile did not set, beats the choice of {setting.stored}"
+        origin = setting.stored_origin and f"{setting.stored} is set by {setting.stored_origin}"
+        advice = "unset it, and remove its export from any start-up file"
+        remedy = Remedy(advice, unset_variable(name, scene.facts.host))
+        yield Finding("mask-overridden", message, lines(origin, gets(scene.visible)), remedy, "warning")
 
 
 def cards_of(scene: Scene, spelling: str) -> list[Card] | None:
@@ -206,13 +200,8 @@ def order_of(scene: Scene, variables: Mapping[str, str]) -> Iterator[Finding]:
     """Whether the mask's numbers mean what they do in nvidia-smi."""
     mask, got = variables.get(CUDA), scene.seen_under(variables)
     meant = scene.seen_under({**variables, ORDER: BUS_ORDER})
-    if (
-        scene.vendor != "nvidia"
-        or mask is None
-        or is_uuid(mask)
-        or variables.get(ORDER) == BUS_ORDER
-        or not got
-    ):
+    counts_by_speed = scene.vendor == "nvidia" and variables.get(ORDER) != BUS_ORDER
+    if mask is None or is_uuid(mask) or not (counts_by_speed and got):
         return
     if got != meant:
         cards = ",".join(str(card.index) for card in meant)

@@ -24,24 +24,14 @@ def files(facts: Facts) -> Iterator[Finding]:
 def hook(facts: Facts) -> Iterator[Finding]:
     setting, python = facts.setting, facts.python
     choice = setting.device or "the stored profile"
-    if setting.needs_hook and setting.disabled:
-        yield Finding(
-            "hook-missing",
-            f"{DISABLE} turns the hooks off, so {python.executable} will not get {choice}",
-            lines(setting.origin and f"chosen by {setting.origin}", not python.hooked and "nor is it hooked"),
-            Remedy("unset it", unset_variable(DISABLE, facts.host)),
-            "warning",
-        )
-    elif setting.needs_hook and not python.hooked:
-        remedy = Remedy("hook it", f"gpuprofile setup --python {word(python.executable, facts.host)}")
-        if not python.can_be_hooked:
-            remedy = Remedy(
-                "this version cannot be hooked, so hook the shell that starts it", "gpuprofile setup"
-            )
-        yield Finding(
-            "hook-missing",
-            f"{python.executable} has no hook, so it will not get {choice}",
-            lines(setting.origin and f"chosen by {setting.origin}"),
-            remedy,
-            "warning",
-        )
+    if not setting.needs_hook or (python.hooked and not setting.disabled):
+        return
+    message = f"{python.executable} has no hook, so it will not get {choice}"
+    remedy = Remedy("hook it", f"gpuprofile setup --python {word(python.executable, facts.host)}")
+    if setting.disabled:
+        message = f"{DISABLE} turns the hooks off, so {python.executable} will not get {choice}"
+        remedy = Remedy("unset it", unset_variable(DISABLE, facts.host))
+    elif not python.can_be_hooked:
+        remedy = Remedy("this version cannot be hooked, so hook the shell that starts it", "gpuprofile setup")
+    evidence = lines(setting.chosen_by, setting.disabled and not python.hooked and "nor is it hooked")
+    yield Finding("hook-missing", message, evidence, remedy, "warning")

@@ -55,7 +55,7 @@ def busy(scene: Scene) -> Iterator[Finding]:
     holders = [known.get(process.pid, Holder(process.pid)) for process in processes]
     evidence = [
         f"pid {holder.pid}"
-        + (f" ({holder.program}{', yours' * holder.same_user})" if holder.program else "")
+        + (f" ({holder.program}{', yours' if holder.same_user else ''})" if holder.program else "")
         + (f" holds {show_size(process.memory)}" if process.memory else " is on it")
         for holder, process in zip(holders[:4], processes, strict=False)
     ]

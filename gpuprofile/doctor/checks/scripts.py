@@ -89,8 +89,10 @@ def _variables(scene: Scene, script: Script, step: Step) -> dict[str, str]:
     outside = scene.facts.setting.variables
     own = {} if step.mask is None or _yields(scene, script, step) else {CUDA: step.mask}
     orders = [each.value for each in script.steps if each.name == ORDER and each.sure and not each.inherits]
-    orders = [BUS_ORDER] * script.sets_order + [order for order in orders if order in ORDERS]
-    return outside | own | ({ORDER: orders[-1]} if orders else {})
+    order = next(
+        (each for each in reversed(orders) if each in ORDERS), BUS_ORDER if script.sets_order else ""
+    )
+    return outside | own | ({ORDER: order} if order else {})
 
 
 def _variable(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
@@ -112,7 +114,7 @@ def _variable(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
         got = scene.seen_under(setting.variables | {ORDER: step.value})
         if got != scene.visible:
             message = f"{spelled} numbers the cards anew, and so replaces the choice of {setting.device}"
-            evidence = lines(setting.origin and f"chosen by {setting.origin}", masks.gets(got))
+            evidence = lines(setting.chosen_by, masks.gets(got))
             yield Finding("script-mask-overrides", message, evidence, Remedy(_DELETE_IT), "warning")
 
 
@@ -148,21 +150,12 @@ def _mask(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
     # A default loses to a mask, but an `auto` has none yet.
     if (chosen and differs) or (script.for_scheduler and not step.inherits):
         given = f"{CUDA}={setting.variables.get(CUDA)}"
-        choice = (
-            "the cards that the scheduler gives"
-            if script.for_scheduler
-            else f"the choice of {setting.device or given}"
+        choice = f"the choice of {setting.device or given}"
+        message = (
+            f"{spelled} replaces {'the cards that the scheduler gives' if script.for_scheduler else choice}"
         )
-        yield Finding(
-            "script-mask-overrides",
-            f"{spelled} replaces {choice}",
-            lines(
-                setting.origin and f"chosen by {setting.origin}",
-                checkable and masks.gets(scene.seen_under(variables)),
-            ),
-            _give_way(scene, script, step),
-            "warning",
-        )
+        evidence = lines(setting.chosen_by, checkable and masks.gets(scene.seen_under(variables)))
+        yield Finding("script-mask-overrides", message, evidence, _give_way(scene, script, step), "warning")
     if fault and step.sure:
         remedy = Remedy(f"unless the CPU is meant, {_DELETE_IT}")
         yield Finding(fault.code, f"{spelled} {fault.why}", (), remedy, "warning")

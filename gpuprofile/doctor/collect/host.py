@@ -36,13 +36,8 @@ def read_host(environ: Mapping[str, str]) -> Host:
         from gpuprofile.integrations.live_shell import calling_shell
 
         powershell = (calling_shell() or ("", 0))[0] == "pwsh"
-        return Host(
-            SYSTEM,
-            this_processor(),
-            bus=read_bus(),
-            libcuda=loader.every("nvcuda.dll"),
-            powershell=powershell,
-        )
+        libcuda = loader.every("nvcuda.dll")
+        return Host(SYSTEM, this_processor(), bus=read_bus(), libcuda=libcuda, powershell=powershell)
     if SYSTEM == "macos":
         return Host(SYSTEM, this_processor())
     kernel = read(rooted("/proc/sys/kernel/osrelease")) or ""

@@ -11,13 +11,8 @@ from gpuprofile.doctor.facts import Library, System
 from gpuprofile.doctor.tables import library_name
 from gpuprofile.hardware.sysfs import listing, read, rooted
 
-_SYSTEM_FOLDERS = (
-    "/lib64",
-    "/usr/lib64",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib",
-)
+_MULTIARCH = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu")
+_SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", *_MULTIARCH, "/usr/lib")
 
 
 def defines(path: str) -> dict[str, str]:

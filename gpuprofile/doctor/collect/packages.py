@@ -142,13 +142,8 @@ class Packages:
         """Which of XLA's two compiler files is nowhere that it looks."""
         flags = self.loader.environ.get("XLA_FLAGS", "")
         named = re.findall(r"--xla_gpu_cuda_data_dir=[\"']?([^\s\"']+)", flags)
-        roots = [
-            *named,
-            *bundled,
-            *self.pip_parts,
-            *self.loader.toolkit_roots,
-            *filter(None, [self.conda_prefix]),
-        ]
+        conda = [self.conda_prefix] if self.conda_prefix else []
+        roots = [*named, *bundled, *self.pip_parts, *self.loader.toolkit_roots, *conda]
         programs = [os.path.join(root, "bin") for root in roots] + self.loader.folders_in("PATH")
         ptxas = [os.path.realpath(p) for f in programs if os.path.isfile(p := os.path.join(f, "ptxas"))]
         roots += [os.path.dirname(os.path.dirname(path)) for path in ptxas]

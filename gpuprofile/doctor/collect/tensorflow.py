@@ -97,8 +97,8 @@ def _architectures(info: dict[str, Any], header: dict[str, str]) -> tuple[str, .
     listed = re.findall(r"\d+", header.get("TF_CUDA_COMPUTE_CAPABILITIES", ""))
     early = re.findall(r"(\d+)\.(\d)", header.get("TF_CUDA_CAPABILITIES", ""))
     return tables.architectures(
-        " ".join(number + "+" * (kind == "compute") for kind, number in named)
-        or " ".join(listed) + "+" * bool(listed)
+        " ".join(f"{number}+" if kind == "compute" else number for kind, number in named)
+        or (" ".join(listed) + "+" if listed else "")
         or " ".join(f"{major}{minor}+" for major, minor in early)
     )
 
@@ -132,7 +132,7 @@ def _own_folders(core: str, version: tables.Numbers, packages: Packages) -> tupl
     files = [name for name in listing(core) if name.startswith("libtensorflow_framework.so")]
     links = read_links(os.path.join(core, files[0])) if files else None
     if links is None:
-        has_extra = tables.has_cuda_extra(tables.dotted(version))
-        links = Links(runpath=(*packages.pip_libraries * has_extra, *packages.conda_libraries))
+        pips = packages.pip_libraries if tables.has_cuda_extra(tables.dotted(version)) else []
+        links = Links(runpath=(*pips, *packages.conda_libraries))
     # conda's python passes its own RPATH on, but not to a library that has a RUNPATH.
     return [*links.rpath, *([] if links.runpath else packages.conda_libraries)], list(links.runpath)

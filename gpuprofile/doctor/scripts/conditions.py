@@ -10,14 +10,8 @@ from gpuprofile.doctor.scripts.values import Constant, Test, Value, plain
 ENOUGH = 10_000
 _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 _ENDS_THE_PROGRAM = ("exit", "_exit", "quit", "abort", "skip", "skipTest", "error", "fail")
-_NOT_FROM_A_DEVICE = (
-    "KeyboardInterrupt",
-    "SystemExit",
-    "ImportError",
-    "ModuleNotFoundError",
-    "FileNotFoundError",
-    "StopIteration",
-)
+_STOPS = ("KeyboardInterrupt", "SystemExit", "StopIteration")
+_NOT_FROM_A_DEVICE = (*_STOPS, "ImportError", "ModuleNotFoundError", "FileNotFoundError")
 
 
 class Context(NamedTuple):

@@ -96,9 +96,8 @@ class Effects:
             self.state = self.state._replace(in_force=UNKNOWN if before == OUTSIDE else before)
         elif started:
             if mask.mask is None or mask != before:
-                where = f"line {started.line}" + f" of cell {started.cell}" * (
-                    started.cell != self.trace.cell
-                )
+                cell = "" if started.cell == self.trace.cell else f" of cell {started.cell}"
+                where = f"line {started.line}{cell}"
                 detail = f"{started.by} on {where} has started CUDA, which reads the mask only once"
                 restart = ", and restart the kernel" if self.trace.cell else ""
                 once = "give each card a process of its own" if started.line > line and not restart else ""
@@ -144,10 +143,8 @@ class Effects:
         if name in ("os.putenv", "os.environ.setdefault", "os.environ.__setitem__") and len(arguments) == 2:
             self.set_variable(plain(first), arguments[1], line, as_default=name.endswith("setdefault"))
         elif name == "os.environ.update":
-            for variable, value in {
-                **(plain(first) if isinstance(plain(first), dict) else {}),
-                **keywords,
-            }.items():
+            given = plain(first) if isinstance(plain(first), dict) else {}
+            for variable, value in (given | keywords).items():
                 self.set_variable(variable, value, line)
         elif name in ("os.environ.pop", "os.unsetenv") and self.trace.is_mask(plain(first)):
             self.remove_mask(line)

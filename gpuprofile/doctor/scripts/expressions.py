@@ -61,11 +61,8 @@ class ExpressionReader(abc.ABC):
         return value, seen
 
     def _constant(self, value: object, node: ast.expr) -> Value:
-        return (
-            None
-            if value is None
-            else Constant(value, node.lineno, self.trace.cell, self.effects.context.sure)
-        )
+        sure = self.effects.context.sure
+        return None if value is None else Constant(value, node.lineno, self.trace.cell, sure)
 
     def _value(self, node: ast.expr) -> Value:
         value = self._evaluate(node)
@@ -164,11 +161,8 @@ class ExpressionReader(abc.ABC):
             return None
         if name == "torch.device" and arguments:
             return arguments[0]
-        if calls.LISTS_CARDS.fullmatch(name) and str(next(iter(known), name[:3])).lower() in (
-            "gpu",
-            "cuda",
-            "jax",
-        ):
+        kind = str(known[0]).lower() if known else name.partition(".")[0]
+        if calls.LISTS_CARDS.fullmatch(name) and kind in ("gpu", "cuda", "jax"):
             return "cards"
         if calls.COUNTS_CARDS.fullmatch(name) or (name == "len" and arguments == ["cards"]):
             return "count"

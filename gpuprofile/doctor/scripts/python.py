@@ -156,7 +156,7 @@ class PythonReader(ExpressionReader):
             if (framework := calls.FRAMEWORK_OF.get(top)) and not getattr(node, "level", 0):
                 context = self.effects.context
                 self.trace.frameworks.append(framework)
-                self.trace.needs += [framework] * (context.sure and not context.tried)
+                self.trace.needs += [framework] if context.sure and not context.tried else []
             bound = top if isinstance(node, ast.Import) and not alias.asname else path
             self.names[alias.asname or alias.name.partition(".")[0]] = Name(bound)
             if path in calls.IMPORT_STARTS_CUDA:

@@ -4,13 +4,12 @@ import os
 import re
 
 from gpuprofile.doctor.facts import Script, System
-from gpuprofile.doctor.inputs import read_text
 from gpuprofile.doctor.scripts import notebook
 from gpuprofile.doctor.scripts.python import PythonReader
 from gpuprofile.doctor.scripts.shell import ShellReader
 from gpuprofile.doctor.scripts.trace import ScriptSyntaxError, Trace
 from gpuprofile.errors import FileError
-from gpuprofile.textfile import tilde
+from gpuprofile.textfile import read_text, tilde
 
 LARGEST = 256 << 20  # a notebook carries its pictures
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".csh", ".sbatch", ".slurm", ".pbs")

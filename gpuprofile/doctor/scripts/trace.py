@@ -65,21 +65,11 @@ class Trace:
     def script(self, name: str) -> Script:
         """A line that is run twice gives one step, and a mask that is late is not also in force."""
         late = {(step.cell, step.line) for step in self.steps if step.kind == "late"}
-        steps = {
-            (
-                step.cell or 0,
-                step.line,
-                step.kind,
-                step.index,
-                step.mask if step.kind == "mask" else None,
-                (step.sure, step.at_least, step.to_python, step.name),
-            ): step
-            for step in reversed(self.steps)
-            if step.kind != "mask" or (step.cell, step.line) not in late
-        }
+        kept = [step for step in self.steps if step.kind != "mask" or (step.cell, step.line) not in late]
+        steps = {_identity(step): step for step in reversed(kept)}
         return Script(
             name,
-            tuple(steps[key] for key in sorted(steps, key=lambda key: key[:4])),
+            tuple(sorted(steps.values(), key=_place)),
             tuple(dict.fromkeys(self.frameworks)),
             tuple(self.unread),
             self.sets_order,
@@ -87,6 +77,15 @@ class Trace:
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
             tuple(dict.fromkeys(self.needs)),
         )
+
+
+def _place(step: Step) -> tuple[int, int, str, int]:
+    return step.cell or 0, step.line, step.kind, step.index
+
+
+def _identity(step: Step) -> tuple[object, ...]:
+    mask = step.mask if step.kind == "mask" else None
+    return _place(step), mask, step.sure, step.at_least, step.to_python, step.name
 
 
 def filled(fix: str, value: object) -> str:
