@@ -8,7 +8,7 @@ from typing import Any
 from gpuprofile.cli.output import tell, warn
 from gpuprofile.cli.parameters import DEVICE_WORDS, HOST_PATTERN, argument, flag, key_options, repeated, takes
 from gpuprofile.cli.status import headline, report_problems
-from gpuprofile.doctor.require import too_old_warnings
+from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.errors import FileError, SelectorError, UsageError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine

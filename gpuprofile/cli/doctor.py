@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from gpuprofile.cli.output import show, show_json, tell
 from gpuprofile.cli.parameters import JSON, argument, flag, option, takes
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from gpuprofile.doctor.facts import Facts
     from gpuprofile.doctor.findings import Finding
 
+_KEYS = ("code", "severity", "message", "evidence", "fix", "command", "framework", "line", "cell")
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 
 
@@ -46,7 +48,7 @@ def doctor(
     findings = diagnose(facts)
     if as_json:
         found = [{"what": label, "found": text} for label, text in summary(facts)]
-        show_json({"findings": [_as_json(finding) for finding in findings], "summary": found})
+        show_json({"findings": [{key: getattr(f, key) for key in _KEYS} for f in findings], "summary": found})
     else:
         _show(findings, summary(facts), facts.script.name if facts.script else "")
     if unparsed:
@@ -74,7 +76,7 @@ def _facts(
 def _collect(script: str | None, python: str | None, probe: bool) -> "Facts":
     from gpuprofile.doctor.collect.driver import DriverQuestions
 
-    with DriverQuestions(os.environ) as questions:
+    with closing(DriverQuestions(os.environ)) as questions:
         from gpuprofile.doctor.collect.gather import gather
 
         announce = (lambda build: tell(f"Trying {build.title}...")) if probe else None
@@ -87,11 +89,6 @@ def _load(saved: str, script: str | None) -> "Facts":
 
     facts = load(saved)
     return facts._replace(script=read_script(script, facts.host.system)) if script else facts
-
-
-def _as_json(finding: "Finding") -> dict[str, Any]:
-    keys = ("code", "severity", "message", "evidence", "fix", "command", "framework", "line", "cell")
-    return {key: getattr(finding, key) for key in keys}
 
 
 def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str) -> None:

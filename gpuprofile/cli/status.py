@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuprofile.cli.output import card_json, show, show_json, warn
 from gpuprofile.cli.parameters import JSON, takes
-from gpuprofile.doctor.require import too_old_warnings
+from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware import apple
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine

@@ -32,7 +32,6 @@ _MASKS: tuple[Check, ...] = (
     masks.order,
     masks.jax_platform,
 )
-_INSTALL: tuple[BuildCheck, ...] = (builds.install, builds.windows)
 _FIT: tuple[BuildCheck, ...] = (
     builds.capability,
     builds.gpu_support,
@@ -51,9 +50,10 @@ def chain(scene: Scene) -> Iterator[Finding]:
     host, build = scene.facts.host, scene.build
 
     def of_build(*checks: BuildCheck) -> Iterator[Finding]:
-        for check in checks if build else ():
-            assert build
-            yield from (found._replace(framework=build.framework) for found in check(scene, build))
+        if build:
+            yield from (
+                f._replace(framework=build.framework) for check in checks for f in check(scene, build)
+            )
 
     if host.system == "macos" and host.processor == "arm64":
         yield not_known("Apple's GPU has no driver or mask to check; gpuprofile doctor --probe tries it")
@@ -61,7 +61,7 @@ def chain(scene: Scene) -> Iterator[Finding]:
         return
     for check in (*(_NVIDIA if scene.vendor == "nvidia" else _OTHER_VENDORS), *_MASKS):
         yield from check(scene)
-    yield from of_build(*_INSTALL)
+    yield from of_build(builds.install, builds.windows)
     yield from builds.beyond_help(scene)
     yield from of_build(*_FIT)
     yield from running.busy(scene)

@@ -69,10 +69,6 @@ def _plain(value: Any, anonymise: Callable[[str, str], str], field: str = "") ->
     return anonymise(value, field) if isinstance(value, str) else value
 
 
-class _ShapeError(Exception):
-    """A value is not of its field's type."""
-
-
 def load(path: str) -> Facts:
     """Raises FileError. Keys that this version does not know are passed over."""
 
@@ -93,10 +89,9 @@ def load(path: str) -> Facts:
     if version > VERSION:
         raise refuse(f"it is of version {version}, and this gpuprofile reads {VERSION}", "upgrade gpuprofile")
     try:
-        facts: Facts = _typed(document, Facts, "")
-    except _ShapeError as error:
+        return typing.cast(Facts, _typed(document, Facts, ""))
+    except ValueError as error:
         raise refuse(str(error).lstrip(".")) from None
-    return facts
 
 
 def _typed(value: Any, kind: Any, where: str) -> Any:
@@ -119,18 +114,14 @@ def _typed(value: Any, kind: Any, where: str) -> Any:
         return _checked(value, value in list(VENDORS), where, "one of " + ", ".join(VENDORS))
     if kind in (str, bool):
         return _checked(value, type(value) is kind, where, "text" if kind is str else "true or false")
-    return _record(_checked(value, isinstance(value, dict), where, "an object"), kind, where)
-
-
-def _record(value: dict[str, Any], kind: Any, where: str) -> Any:
+    _checked(value, isinstance(value, dict), where, "an object")
     fields = typing.get_type_hints(kind)
-    for name in fields:
-        if name not in value and name not in kind._field_defaults:
-            raise _ShapeError(f"{where}.{name} is missing")
+    if absent := [name for name in fields if name not in value and name not in kind._field_defaults]:
+        raise ValueError(f"{where}.{absent[0]} is missing")
     return kind(**{n: _typed(value[n], field, f"{where}.{n}") for n, field in fields.items() if n in value})
 
 
 def _checked(value: Any, holds: bool, where: str, wanted: str) -> Any:
     if not holds:
-        raise _ShapeError(f"{where} should be {wanted}, not {quoted(json.dumps(value))}")
+        raise ValueError(f"{where} should be {wanted}, not {quoted(json.dumps(value))}")
     return value

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
@@ -20,8 +20,7 @@ Numbers = tuple[int, ...]
 Fit = Literal["runs", "ptx", "too-old", "too-new"]
 
 
-@functools.cache
-def table(name: Literal["cuda", "releases"]) -> dict[str, Any]:
+def _table(name: str) -> dict[str, Any]:
     with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
         return tomllib.load(file)
 
@@ -33,6 +32,13 @@ def numbers(version: str | None) -> Numbers:
         return Version(version or "").release
     except ValueError:
         return ()
+
+
+CUDA, RELEASES = _table("cuda"), _table("releases")
+OLDEST_CAPABILITY = numbers(CUDA["cards"]["oldest_for_frameworks"])
+NEWEST_CAPABILITY = numbers(CUDA["cards"]["newest"])
+FIRST_NARROW_CUDNN: str = CUDA["cudnn_floor"]["from"]  # the first that leaves out the older families
+LAST_TENSORFLOW_ON_WINDOWS: str = RELEASES["tensorflow"]["last_on_windows"]
 
 
 def dotted(version: Sequence[int]) -> str:
@@ -50,70 +56,51 @@ def within(version: Numbers, span: str) -> bool:
     return first <= version and version[: len(last)] <= last
 
 
-def _for_cuda(section: str, cuda: str | None) -> Any:
-    rows, version = table("cuda")[section], numbers(cuda)
+def for_cuda(section: str, cuda: str | None) -> Any:
+    rows, version = CUDA[section], numbers(cuda)
     return rows.get(dotted(version[:2])) or rows.get(dotted(version[:1]))
 
 
 def driver_floor(cuda: str | None, on_windows: bool) -> str | None:
-    row = _for_cuda("driver_floor", cuda)
+    row = for_cuda("driver_floor", cuda)
     return str(row["windows" if on_windows else "linux"]) if row else None
 
 
-def ptx_branch(cuda: str | None) -> int | None:
-    branch: int | None = _for_cuda("ptx_branch", cuda)
-    return branch
-
-
-def _suffix(part: str, cuda: str | None) -> str | None:
-    """`11` for cusolver under CUDA 12."""
-    version = numbers(cuda)[:2]
+def suffixes_of(parts: Sequence[str], cuda: str | None, cudnn: str | None) -> dict[str, str | None]:
+    """For these parts of CUDA, and for cuDNN: `11` for cusolver under CUDA 12."""
+    version, known = numbers(cuda)[:2], for_cuda("suffixes", cuda) or {}
     if len(version) == 2 and version <= (10, 0):
-        return None if part == "cublasLt" else dotted(version)
-    suffix: str | None = (_for_cuda("suffixes", cuda) or {}).get(part)
-    return suffix
+        known = {part: dotted(version) for part in parts if part != "cublasLt"}
+    return {**{part: known.get(part) for part in parts}, "cudnn": major_of(cudnn)}
 
 
-def suffixes_of(parts: Iterable[str], cuda: str | None, cudnn: str | None) -> dict[str, str | None]:
-    """For these parts of CUDA, and for cuDNN."""
-    return {**{part: _suffix(part, cuda) for part in parts}, "cudnn": major_of(cudnn)}
-
-
-def library_name(part: str, suffix: str, on_windows: bool) -> str:
-    """`libcudart.so.11.0`, or `cudart64_110.dll`."""
-    return f"{part}64_{suffix.replace('.', '')}.dll" if on_windows else f"lib{part}.so.{suffix}"
-
-
-def oldest_capability() -> Numbers:
-    return numbers(table("cuda")["cards"]["oldest_for_frameworks"])
-
-
-def newest_capability() -> Numbers:
-    return numbers(table("cuda")["cards"]["newest"])
-
-
-def first_narrow_cudnn() -> str:
-    """The first cuDNN that leaves out the older families."""
-    return str(table("cuda")["cudnn_floor"]["from"])
+def library_names(suffixes: Mapping[str, str | None], on_windows: bool) -> list[str]:
+    """`libcudart.so.11.0`, or `cudart64_110.dll`, for each part whose suffix is known."""
+    return [
+        f"{part}64_{suffix.replace('.', '')}.dll" if on_windows else f"lib{part}.so.{suffix}"
+        for part, suffix in suffixes.items()
+        if suffix
+    ]
 
 
 def cudnn_drops(cudnn: str | None, capability: Numbers) -> bool:
-    floor = numbers(table("cuda")["cudnn_floor"]["capability"])
-    return numbers(cudnn) >= numbers(first_narrow_cudnn()) and capability < floor
+    floor = numbers(CUDA["cudnn_floor"]["capability"])
+    return numbers(cudnn) >= numbers(FIRST_NARROW_CUDNN) and capability < floor
 
 
 def has_gpu_on_windows(framework: Framework, version: str | None) -> bool:
     if framework == "tensorflow":
-        return numbers(version)[:2] <= numbers(table("releases")["tensorflow"]["last_on_windows"])
+        return numbers(version)[:2] <= numbers(LAST_TENSORFLOW_ON_WINDOWS)
     return framework == "torch"
 
 
 def has_cuda_extra(tensorflow: str | None) -> bool:
-    return numbers(tensorflow) >= numbers(table("releases")["tensorflow"]["and_cuda_extra"])
+    return numbers(tensorflow) >= numbers(RELEASES["tensorflow"]["and_cuda_extra"])
 
 
 class Family(NamedTuple):
     name: str
+    first: str = ""  # compute capability
     chip: str | None = None
     first_cuda: str | None = None
     last_cuda: str | None = None
@@ -121,20 +108,16 @@ class Family(NamedTuple):
     open_module_only: bool = False
 
 
-def _families() -> list[tuple[Numbers, Family]]:
-    return [
-        (numbers(row["from"]), Family(**{key: value for key, value in row.items() if key != "from"}))
-        for row in table("cuda")["cards"]["families"]
-    ]
+_FAMILIES = [Family(**row) for row in CUDA["cards"]["families"]]
 
 
 def family_of(capability: Numbers) -> Family:
-    return next((family for start, family in reversed(_families()) if start <= capability), Family("early"))
+    return next((f for f in reversed(_FAMILIES) if numbers(f.first) <= capability), Family("early"))
 
 
 def family_of_chip(name: str | None) -> Family | None:
     """From the PCI database's name, such as `GK208B [GeForce GT 710]`: all there is without a driver."""
-    return next((f for _, f in _families() if f.chip and re.match(rf"{f.chip}\d", name or "")), None)
+    return next((f for f in _FAMILIES if f.chip and re.match(rf"{f.chip}\d", name or "")), None)
 
 
 def architectures(code: str) -> tuple[str, ...]:
@@ -146,7 +129,7 @@ def architectures(code: str) -> tuple[str, ...]:
 
 def fit(built_for: Sequence[str], capability: Numbers) -> Fit:
     """Machine code serves later minor versions of its major; PTX is compiled for anything later."""
-    jetson = {numbers(part) for part in table("cuda")["cards"]["jetson"]}
+    jetson = {numbers(part) for part in CUDA["cards"]["jetson"]}
     has_ptx = has_later = False
     for word in built_for:
         if match := re.fullmatch(r"(sm|compute)_([0-9]{1,3})([0-9])([af]?)", word):
@@ -177,14 +160,14 @@ class Release(NamedTuple):
 
     versions: str
     cuda: str
-    code: str
+    code: tuple[str, ...]
     cudnn: str | None = None
     oldest_cuda: str | None = None
     takes_newest_cudnn: bool = False
 
 
 def releases(framework: Framework) -> list[Release]:
-    return [Release(**row) for row in table("releases")[framework]["builds"]]
+    return [Release(**row | {"code": architectures(row["code"])}) for row in RELEASES[framework]["builds"]]
 
 
 def release_of(build: Build) -> Release | None:
@@ -200,17 +183,11 @@ def release_of(build: Build) -> Release | None:
     return None
 
 
-def _tagged(build: Build) -> Build:
-    """A version's local tag, as in `2.1.0+cu121`, names the CUDA of a build that states none."""
-    tag = re.search(r"\+(?:cu([0-9]{1,2})([0-9])|cuda([0-9]{1,2}))(?![0-9])", build.version or "")
-    if not tag or build.backend not in (None, "cuda"):
-        return build
-    return build._replace(backend="cuda", cuda=build.cuda or tag[3] or f"{tag[1]}.{tag[2]}")
-
-
 def completed(build: Build) -> Build:
     """The build, with the table's CUDA and cuDNN where its own files name none, or only a major version."""
-    build = _tagged(build)
+    tag = re.search(r"\+(?:cu([0-9]{1,2})([0-9])|cuda([0-9]{1,2}))(?![0-9])", build.version or "")
+    if tag and build.backend in (None, "cuda"):  # as in 2.1.0+cu121
+        build = build._replace(backend="cuda", cuda=build.cuda or tag[3] or f"{tag[1]}.{tag[2]}")
     row = release_of(build) if build.backend == "cuda" else None
     if row is None:
         return build

@@ -50,11 +50,6 @@ def in_turn(host: Host, *commands: str) -> str:
     return ("; " if host.powershell else " && ").join(commands)
 
 
-def folder_of(path: str) -> str:
-    """Of a path from any system."""
-    return re.sub(r"[\\/][^\\/]*$", "", path)
-
-
 def pip_install(facts: Facts, *arguments: str) -> str:
     return _pip(facts, "install", arguments)
 

@@ -6,7 +6,6 @@ from gpuprofile.doctor.advice.commands import search_first
 from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, BusCard, Facts, Host, Library
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
-from gpuprofile.hardware.cards import Card
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 ASK_FOR_A_GPU = Remedy("ask the scheduler for a GPU; with Slurm", "srun --gres=gpu:1 COMMAND")
@@ -165,7 +164,8 @@ def permission(scene: Scene) -> Iterator[Finding]:
     facts, host = scene.facts, scene.facts.host
     ours = ("/dev/nvidia", "/dev/dxg") if scene.vendor == "nvidia" else ("/dev/kfd", "/dev/dri")
     closed = [file for file in host.device_files if file.path.startswith(ours) and not file.opens]
-    denied = bool(scene.cards) and all(card.denied for card in _worth_using(scene.cards))
+    worth_using = [card for card in scene.cards if not card.integrated] or scene.cards
+    denied = bool(scene.cards) and all(card.denied for card in worth_using)
     if scene.vendor == "nvidia":
         denied = not facts.cuda.works and (denied or facts.driver.state == "denied" or bool(closed))
     if not denied:
@@ -193,10 +193,6 @@ def permission(scene: Scene) -> Iterator[Finding]:
         ),
         remedy,
     )
-
-
-def _worth_using(cards: tuple[Card, ...]) -> list[Card]:
-    return [card for card in cards if not card.integrated] or list(cards)
 
 
 def other_vendors_driver(scene: Scene) -> Iterator[Finding]:

@@ -103,23 +103,20 @@ def windows(scene: Scene, build: Build) -> Iterator[Finding]:
         return
     capability = _capability(scene)
     remedy = Remedy("move to WSL 2, where it does", "wsl --install")
-    if capability and capability < tables.oldest_capability():
+    if capability and capability < tables.OLDEST_CAPABILITY:
         remedy = Remedy("this card is too old for it under WSL as well, so use the CPU", USE_CPU)
     elif capability and (offer := releases.runnable(facts, build.framework, capability)):
         advice, command = releases.install(facts, build, offer, capability)
         remedy = Remedy(f"move to WSL 2 (wsl --install), or {advice}", command)
-    last = tables.table("releases")["tensorflow"]["last_on_windows"]
-    why = (
-        f"{last} was the last release that did"
-        if build.framework == "tensorflow"
-        else "it has no CUDA build there"
-    )
+    why = "it has no CUDA build there"
+    if build.framework == "tensorflow":
+        why = f"{tables.LAST_TENSORFLOW_ON_WINDOWS} was the last release that did"
     yield Finding("windows-unsupported", f"{build.title} uses no GPU on native Windows", (why,), remedy)
 
 
 def beyond_help(scene: Scene) -> Iterator[Finding]:
     """Cards that no framework ever ran on, whatever is installed."""
-    cards, oldest = scene.visible, tables.oldest_capability()
+    cards, oldest = scene.visible, tables.OLDEST_CAPABILITY
     if cards and all(card.capability and card.capability < oldest for card in scene.seen_under({})):
         yield Finding(
             "gpu-too-old",
@@ -140,7 +137,7 @@ def _capability_line(card: Card) -> str:
 def code_of(facts: Facts, build: Build) -> tuple[str, ...]:
     """The wheel's own list beats the table's."""
     release = tables.release_of(build) if facts.host.processor == "x86_64" else None
-    return build.architectures or (tables.architectures(release.code) if release else ())
+    return build.architectures or (release.code if release else ())
 
 
 def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
@@ -166,7 +163,7 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
         return Finding(
             "gpu-too-old",
             f"{named(card)} is too old for the cuDNN {cudnn} that {build.title} loads",
-            (evidence[0], f"cuDNN dropped such cards in {tables.first_narrow_cudnn()}"),
+            (evidence[0], f"cuDNN dropped such cards in {tables.FIRST_NARROW_CUDNN}"),
             releases.better_build(facts, build, capability)
             if tables.cudnn_drops(build.cudnn, capability)
             else Remedy("install an earlier cuDNN", pip_install(facts, releases.older_cudnn(build.cuda))),
@@ -176,7 +173,7 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
             f"{build.title} has no machine code for {named(card)}, so its first start compiles for minutes"
         )
         offer = releases.runnable(facts, build.framework, capability)
-        native = offer and tables.fit(tables.architectures(offer.release.code), capability) == "runs"
+        native = offer and tables.fit(offer.release.code, capability) == "runs"
         newer = releases.better_build(facts, build, capability) if native else None
         return Finding("gpu-too-new", message, evidence, newer, "warning")
     return None
@@ -191,13 +188,16 @@ def capability(scene: Scene, build: Build) -> Iterator[Finding]:
         cards = [card for card in cards if (card.capability or (9,)) >= _TENSORFLOW_LISTS_FROM] or cards
     for card in one_of_each(cards):
         if found := unfit(facts, build, card):
-            if found.is_error and (good := _first_that_fits(scene, build)):
-                found = found._replace(
-                    remedy=Remedy(f"use {named(good)}", f"gpuprofile set default {good.label}")
-                )
+            fitting = (c for c in scene.seen_under({}) if not ((f := unfit(facts, build, c)) and f.is_error))
+            if found.is_error and (good := next(fitting, None)):
+                found = found._replace(remedy=_use(good))
             yield found if card == cards[0] else found._replace(severity="warning")
     if not scene.has_run_on_gpu and cards and not (code_of(facts, build) and cards[0].capability):
         yield not_known(f"whether {build.title} has code for {named(cards[0])} is not known; {_TRY_IT}")
+
+
+def _use(card: Card) -> Remedy:
+    return Remedy(f"use {named(card)}", f"gpuprofile set default {card.label}")
 
 
 def one_of_each(cards: Sequence[Card]) -> list[Card]:
@@ -206,11 +206,6 @@ def one_of_each(cards: Sequence[Card]) -> list[Card]:
     for card in cards:
         firsts.setdefault(card.capability, card)
     return list(firsts.values())
-
-
-def _first_that_fits(scene: Scene, build: Build) -> Card | None:
-    verdicts = ((card, unfit(scene.facts, build, card)) for card in one_of_each(scene.seen_under({})))
-    return next((card for card, found in verdicts if not (found and found.is_error)), None)
 
 
 def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
@@ -225,7 +220,7 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
     else:
         remedy = releases.other_vendors_build(facts, build, scene.vendor)
     if suited := next((card for card in facts.cards if card.vendor == built_for and card.usable), None):
-        remedy = Remedy(f"use {named(suited)}", f"gpuprofile set default {suited.label}")
+        remedy = _use(suited)
     if remedy.command == USE_CPU:
         message = f"{named(cards[0])} is too old for every GPU build of {TITLES[build.framework]}"
         yield Finding("gpu-too-old", message, (_capability_line(cards[0]),), remedy)

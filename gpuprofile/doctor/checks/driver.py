@@ -1,9 +1,10 @@
 """NVIDIA's driver: installed, loaded, in one piece, answering, and able to start CUDA."""
 
+import ntpath
 from collections.abc import Iterator
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice.commands import folder_of, install_driver, reboot, stop_searching
+from gpuprofile.doctor.advice.commands import install_driver, reboot, stop_searching
 from gpuprofile.doctor.checks.access import bus_lines, is_stub, lacks_libraries, on_bus, stub_comes_first
 from gpuprofile.doctor.facts import Facts, Host
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
@@ -12,6 +13,7 @@ from gpuprofile.doctor.tables import Family, numbers
 
 _STUB, _NO_DEVICE, _BAD_DEVICE, _NOT_READY, _MISMATCH, _NO_COMPAT, _UNKNOWN = 34, 100, 101, 802, 803, 804, 999
 _NVML_LOST = (15, 16)
+_KEYS = {"ubuntu": "/var/lib/shim-signed/mok/MOK.der", "fedora": "/etc/pki/akmods/certs/public_key.der"}
 _KERNEL_LOG = "sudo dmesg | grep -E 'NVRM|nvidia'"
 
 
@@ -112,11 +114,7 @@ def _why_not_loaded(host: Host, held_by: str | None, needs_open: bool) -> tuple[
         return cause, Remedy("install this kernel's headers, then", "sudo dkms autoinstall && sudo reboot")
     if host.secure_boot and not host.module_version:
         advice = "sign the module and enrol the key, or turn Secure Boot off; reboot. Reinstalling alone will not help"
-        key = "/var/lib/dkms/mok.pub"
-        if "ubuntu" in host.distribution:
-            key = "/var/lib/shim-signed/mok/MOK.der"
-        elif "fedora" in host.distribution:
-            key = "/etc/pki/akmods/certs/public_key.der"
+        key = next((key for name, key in _KEYS.items() if name in host.distribution), "/var/lib/dkms/mok.pub")
         return "Secure Boot is on, and refuses an unsigned module", Remedy(
             advice, f"sudo mokutil --import {key}"
         )
@@ -145,7 +143,7 @@ def mismatch(scene: Scene) -> Iterator[Finding]:
         next((library for library in host.libcuda[:1] if "/compat" in (library.path or "")), None),
     )
     if stray:
-        folder = folder_of(stray.path or "")
+        folder = ntpath.dirname(stray.path or "")
         advice = f"remove the stray {stray.name} in {folder}, or take that folder off the loader's path"
         remedy = Remedy(advice, stop_searching(folder, host))
     elif host.container:
@@ -218,7 +216,7 @@ def stub(scene: Scene) -> Iterator[Finding]:
         host.nvml if facts.cuda.code != _STUB and not any(map(is_stub, host.libcuda[:1])) else host.libcuda
     )
     paths = [library.path or "" for library in copies]
-    folder = folder_of(paths[0]) if paths else "stubs"
+    folder = ntpath.dirname(paths[0]) if paths else "stubs"
     yield Finding(
         "libcuda-stub",
         "the CUDA toolkit's stub is loaded in place of the driver",

@@ -1,11 +1,12 @@
 """The files that a CUDA build loads: found where it looks, and new enough."""
 
+import ntpath
 import re
 from collections.abc import Iterator
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice import releases
-from gpuprofile.doctor.advice.commands import folder_of, pip_install, search_first, stop_searching
+from gpuprofile.doctor.advice.commands import pip_install, search_first, stop_searching
 from gpuprofile.doctor.facts import Build, Facts, Library
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
@@ -46,7 +47,7 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
 def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     host = facts.host
     if all(library.elsewhere for library in absent):
-        folders = list(dict.fromkeys(folder_of(library.elsewhere or "") for library in absent))
+        folders = list(dict.fromkeys(ntpath.dirname(library.elsewhere or "") for library in absent))
         return Remedy("put the folder on the search path", search_first(folders, host))
     if any(library.name.lower().startswith(("msvcp", "vcruntime")) for library in absent):
         return Remedy("install the Visual C++ runtime", "winget install Microsoft.VCRedist.2015+.x64")
@@ -88,12 +89,11 @@ def _tensorflows_for(facts: Facts, build: Build, absent: list[Library]) -> str |
     parts = [match[1] for lib in build.libraries if (match := re.match(r"(?:lib)?(cu[a-zL]+)", lib.name))]
     on_windows, versions = facts.host.system == "windows", []
     for row in tables.releases("tensorflow"):
-        suffixes = tables.suffixes_of(parts, row.cuda, row.cudnn)
-        names = [tables.library_name(part, suffix, on_windows) for part, suffix in suffixes.items() if suffix]
+        names = tables.library_names(tables.suffixes_of(parts, row.cuda, row.cudnn), on_windows)
         if all(any(path.endswith(name) for path in here) for name in names):
             versions += row.versions.split("-")
     if on_windows and versions:
-        last = tables.table("releases")["tensorflow"]["last_on_windows"]
+        last = tables.LAST_TENSORFLOW_ON_WINDOWS
         versions = [
             min(each, last, key=numbers) for each in versions if numbers(versions[0]) <= numbers(last)
         ]
@@ -109,7 +109,7 @@ def version(scene: Scene, build: Build) -> Iterator[Finding]:
         serves = found >= wanted and found[:1] == wanted[:1]
         if serves or not (library and library.path and len(found) == 2 and wanted):
             continue
-        folder = folder_of(library.path)
+        folder = ntpath.dirname(library.path)
         advice = f"put {title} {dotted(wanted)}, or a later {wanted[0]}.x, first on the search path"
         remedy = Remedy(advice)
         if "site-packages" in folder:

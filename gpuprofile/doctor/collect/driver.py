@@ -57,9 +57,6 @@ class DriverQuestions:
             return answer if masked["code"] else masked
         return answer
 
-    def __enter__(self) -> DriverQuestions:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self.machine.close()
         self._cuda.close()

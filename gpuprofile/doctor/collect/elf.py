@@ -1,12 +1,13 @@
 """Reads what a shared library links and where it looks, without loading or scanning it."""
 
+import itertools
+import mmap
 import os
 import struct
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 _LOAD, _DYNAMIC = 1, 2
 _NEEDED, _STRTAB, _RPATH, _RUNPATH = 1, 5, 15, 29
-_LONGEST = 1 << 20
 
 
 class Links(NamedTuple):
@@ -17,20 +18,17 @@ class Links(NamedTuple):
     runpath: tuple[str, ...] = ()
 
 
-def is_32_bit(path: str) -> bool:
-    """The loader passes over such a file, and distributions install the driver in both widths."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(5) == b"\x7fELF\x01"
-    except OSError:
-        return False
+def mapped(path: str) -> mmap.mmap:
+    """Only the pages that are looked at are read. An empty file is a ValueError."""
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def read_links(path: str) -> Links | None:
     """None for what is not a whole, 64-bit, little-endian ELF file."""
     try:
-        with open(path, "rb") as file:
-            strings = _dynamic_strings(file)
+        with mapped(path) as data:
+            strings = _dynamic_strings(data)
     except (OSError, ValueError, OverflowError, LookupError, struct.error):
         return None
 
@@ -46,35 +44,24 @@ def read_links(path: str) -> Links | None:
     return Links(tuple(strings[_NEEDED]), () if runpath else folders(_RPATH), runpath)
 
 
-def _dynamic_strings(file: BinaryIO) -> dict[int, list[str]]:
-    header = file.read(64)
-    if header[:6] != b"\x7fELF\x02\x01":
+def _dynamic_strings(data: mmap.mmap) -> dict[int, list[str]]:
+    if data[:6] != b"\x7fELF\x02\x01":
         raise ValueError("not a 64-bit ELF file")
-    table, size, count = struct.unpack_from("<Q14xHH", header, 32)
-    segments = [struct.unpack("<I4xQQ8xQ", _read(file, table + n * size, 40)) for n in range(count)]
+    table, size, count = struct.unpack_from("<Q14xHH", data, 32)
+    segments = [struct.unpack_from("<I4xQQ8xQ", data, table + n * size) for n in range(count)]
     start, length = {kind: (offset, size) for kind, offset, _, size in segments}[_DYNAMIC]
-    entries = []
-    for tag, value in struct.iter_unpack("<qQ", _read(file, start, min(length, _LONGEST))):
-        if tag == 0:
-            break
-        entries.append((tag, value))
+    listed = struct.iter_unpack("<qQ", data[start : start + min(length, 1 << 20)])
+    entries = list(itertools.takewhile(lambda entry: entry[0], listed))
     address = dict(entries)[_STRTAB]
     (base,) = (
         at + address - to for kind, at, to, size in segments if kind == _LOAD and 0 <= address - to < size
     )
     return {
-        wanted: [_string(file, base + value) for tag, value in entries if tag == wanted]
+        wanted: [_string(data, base + value) for tag, value in entries if tag == wanted]
         for wanted in (_NEEDED, _RPATH, _RUNPATH)
     }
 
 
-def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    file.seek(offset)
-    return file.read(size)
-
-
-def _string(file: BinaryIO, offset: int) -> str:
-    data = _read(file, offset, 256)
-    if 0 not in data:  # TensorFlow's search path runs to tens of kilobytes
-        data = _read(file, offset, _LONGEST)
-    return os.fsdecode(data[: data.index(0)])
+def _string(data: mmap.mmap, offset: int) -> str:
+    text = data[offset : data.find(b"\0", offset, offset + (1 << 20)) + 1]
+    return os.fsdecode(text[: text.index(0)])

@@ -84,7 +84,5 @@ def _libraries(
     suffixes = tables.suffixes_of(parts, build.cuda, build.cudnn)
     pip, loader = packages.pip_libraries, packages.loader
     first, then = (pip, packages.conda_libraries) if is_plugin else ([], pip + packages.conda_libraries)
-    found = {
-        p: loader.find(loader.file_name(p, suffix), first, then) for p, suffix in suffixes.items() if suffix
-    }
-    return (*found.values(), *packages.jit_link(found.get("cusparse")))
+    found = [loader.find(name, first, then) for name in tables.library_names(suffixes, loader.on_windows)]
+    return (*found, *packages.jit_link(found))

@@ -6,12 +6,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from gpuprofile.doctor.collect.elf import is_32_bit
 from gpuprofile.doctor.facts import Library, System
-from gpuprofile.doctor.tables import library_name
 from gpuprofile.hardware.sysfs import listing, read, rooted
 
 _MULTIARCH = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu")
+_ELF_32 = "\x7fELF\x01"  # the loader passes over it, and distributions install the driver in both widths
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", *_MULTIARCH, "/usr/lib")
 
 
@@ -50,9 +49,6 @@ class Loader:
         self.environ = environ
         self.loaded = loaded
 
-    def file_name(self, part: str, suffix: str) -> str:
-        return library_name(part, suffix, self.on_windows)
-
     def folders_in(self, variable: str) -> list[str]:
         parts = self.environ.get(variable, "").split(os.pathsep)
         return [part.strip('"') if self.on_windows else part for part in parts if part]
@@ -81,7 +77,7 @@ class Loader:
         ]
         seen = set()
         for path in candidates:
-            if os.path.isfile(path) and os.path.realpath(path) not in seen and not is_32_bit(path):
+            if os.path.isfile(path) and os.path.realpath(path) not in seen and read(path, 5) != _ELF_32:
                 seen.add(os.path.realpath(path))
                 yield path
 
@@ -94,7 +90,9 @@ class Loader:
         """`nearby` are folders that are not searched, but where a missing file may turn out to be."""
         if path := next(self.copies(name, first, then), None):
             return Library(name, path, _version_of(path))
-        folders = [*first, *self.own_path, *then, *nearby, *self._toolkits]
+        inner = ("bin",) if self.on_windows else ("lib64", "extras/CUPTI/lib64")
+        toolkits = [os.path.join(root, folder) for root in self.toolkit_roots for folder in inner]
+        folders = [*first, *self.own_path, *then, *nearby, *toolkits]
         files = [os.path.join(folder, file) for folder in folders for file in listing(folder)] + self._cached
         stem = re.split(r"(?<=\.so\.)|(?<=64_)", name)[0]
         kin = {os.path.basename(p): p for p in reversed(files) if os.path.basename(p).startswith(stem)}
@@ -116,11 +114,6 @@ class Loader:
         else:
             usual = [*glob.glob(glob.escape(rooted("/usr/local/cuda")) + "*"), rooted("/opt/cuda")]
         return [*filter(None, named), *sorted(usual)]
-
-    @property
-    def _toolkits(self) -> list[str]:
-        inner = ("bin",) if self.on_windows else ("lib64", "extras/CUPTI/lib64")
-        return [os.path.join(root, folder) for root in self.toolkit_roots for folder in inner]
 
 
 def loaded_by(pid: int) -> list[str]:

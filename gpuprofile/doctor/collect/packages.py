@@ -5,7 +5,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpuprofile.doctor.collect.elf import Links, read_links
@@ -127,12 +127,10 @@ class Packages:
         parts = [file.removesuffix(".json").rsplit("-", 2) for file in files if file.count("-") >= 2]
         return next(((p[1], p[2]) for name in names for p in parts if p[0] == name), None)
 
-    def conda_cuda(self) -> str | None:
-        return (self.conda_package("cuda-version", "cudatoolkit") or (None,))[0]
-
-    def jit_link(self, cusparse: Library | None) -> tuple[Library, ...]:
+    def jit_link(self, libraries: Iterable[Library]) -> tuple[Library, ...]:
         """CUDA 12's cuSPARSE looks for nvJitLink itself, and on LD_LIBRARY_PATH before pip's folder."""
-        links = (read_links(cusparse.path) if cusparse and cusparse.path else None) or Links()
+        cusparse = next((library.path for library in libraries if library.name == "libcusparse.so.12"), None)
+        links = read_links(cusparse or "") or Links()
         then = [*links.runpath, *self.pip_libraries, *self.conda_libraries]
         return tuple(
             self.loader.find(name, links.rpath, then) for name in links.needed if "nvJitLink" in name

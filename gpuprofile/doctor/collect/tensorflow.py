@@ -40,10 +40,9 @@ def read_build(packages: Packages) -> Build | None:
     stated = (header.get("TF_CUDA_VERSION"), info.get("cuda_version"), info.get("cuda_version_number"))
     headers = [f"{core}/include/third_party/gpus/cudnn/include", f"{core}/{_CUDA_HEADERS}/include"]
     cudnn = header.get("TF_CUDNN_VERSION") or info.get("cudnn_version") or info.get("cudnn_version_number")
+    conda = packages.conda_package("cuda-version", "cudatoolkit") if build.from_conda else None
     build = build._replace(
-        cuda=next(
-            filter(None, map(_cuda_version, stated)), packages.conda_cuda() if build.from_conda else None
-        ),
+        cuda=next(filter(None, map(_cuda_version, stated)), conda[0] if conda else None),
         cudnn=cudnn_version_in(headers) or _suffix(cudnn),
         architectures=_architectures(info, header),
     )
@@ -116,7 +115,7 @@ def _libraries(
     for part in parts:
         if stated := _suffix(header.get(f"TF_{part.removesuffix('Lt').upper()}_VERSION")):
             suffixes[part] = stated
-    names = [loader.file_name(part, suffix) for part, suffix in suffixes.items() if suffix]
+    names = tables.library_names(suffixes, loader.on_windows)
     then: list[str]
     if loader.on_windows:
         names += re.findall(r"\w+\.dll", str(info.get("msvcp_dll_names", "")))

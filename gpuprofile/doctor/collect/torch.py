@@ -1,16 +1,15 @@
 """PyTorch's build facts."""
 
-import mmap
 import os
 import re
 
-from gpuprofile.doctor.collect.elf import Links, read_links
+from gpuprofile.doctor.collect.elf import Links, mapped, read_links
 from gpuprofile.doctor.collect.packages import Packages, assignments, text_of
 from gpuprofile.doctor.facts import Backend, Build, Library
 from gpuprofile.doctor.tables import numbers
 
 _BACKENDS: dict[str, Backend] = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
-_ARCHITECTURES = re.compile(rb"(?:sm|compute)_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+")
+_ARCHITECTURES = re.compile(rb"sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+")
 _NVIDIAS = re.compile(r"lib(?:cu(?!da\.so)|nccl|nvrtc|nvJitLink|nvshmem|nvToolsExt)")
 
 
@@ -49,15 +48,11 @@ def read_build(packages: Packages) -> Build | None:
 def _architectures(path: str) -> tuple[str, ...]:
     """The string that `torch.cuda.get_arch_list` splits. A build for one architecture is missed."""
     try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            at = data.find(b"sm_")
-            while at >= 0:
-                if match := _ARCHITECTURES.match(data[at : at + 1024]):
-                    return tuple(match[0].decode().split())
-                at = data.find(b"sm_", at + 1)
+        with mapped(path) as data:
+            match = _ARCHITECTURES.search(data)
+            return tuple(match[0].decode().split()) if match else ()
     except (OSError, ValueError):
-        pass
-    return ()
+        return ()
 
 
 def _libraries(build: Build, packages: Packages) -> tuple[Library, ...]:
@@ -70,4 +65,4 @@ def _libraries(build: Build, packages: Packages) -> tuple[Library, ...]:
             if name not in libraries:
                 libraries[name] = loader.find(name, links.rpath, [*links.runpath, *own])
     preloads = numbers(build.version) >= (2, 6)  # pip's nvJitLink
-    return (*libraries.values(), *(() if preloads else packages.jit_link(libraries.get("libcusparse.so.12"))))
+    return (*libraries.values(), *(() if preloads else packages.jit_link(libraries.values())))
