@@ -88,11 +88,12 @@ def _knows_cards(scene: Scene, script: Script) -> bool:
 def _variables(scene: Scene, script: Script, step: Step) -> dict[str, str]:
     outside = scene.facts.setting.variables
     own = {} if step.mask is None or _yields(scene, script, step) else {CUDA: step.mask}
-    orders = [each.value for each in script.steps if each.name == ORDER and each.sure and not each.inherits]
-    order = next(
-        (each for each in reversed(orders) if each in ORDERS), BUS_ORDER if script.sets_order else ""
-    )
-    return outside | own | ({ORDER: order} if order else {})
+    if script.sets_order:
+        own[ORDER] = BUS_ORDER
+    for each in script.steps:
+        if each.name == ORDER and each.value in ORDERS and each.sure and not each.inherits:
+            own[ORDER] = each.value
+    return outside | own
 
 
 def _variable(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:

@@ -52,16 +52,12 @@ class Effects:
         self.is_eager = not calls.BUILDS_A_GRAPH.search(trace.text)
         self.checks_by_nvml = "PYTORCH_NVML_BASED_CUDA_CHECK" in trace.text
         self.splits_a_card = False  # into TensorFlow's logical devices, which then outnumber the cards
-        self._named_early: list[int] = []  # the device steps from before CUDA's start
-
-    def forget_early_devices(self) -> None:
-        """No later mask can change what the devices named so far mean."""
-        self._named_early = []
+        self.named_early: list[int] = []  # the device steps whose meaning a later mask can still change
 
     def start_cuda(self, line: int, by: str) -> None:
         if not self.state.started:
             self.state = self.state._replace(started=Start(line, self.trace.cell, by))
-            self.forget_early_devices()
+            self.named_early.clear()
 
     def set_variable(self, name: object, value: Value, line: int, as_default: bool = False) -> None:
         if not isinstance(name, str):
@@ -105,7 +101,7 @@ class Effects:
         else:
             self.trace.add("mask", line, removes=removes, **self._certainty(value), **mask._asdict())
             self.state = self.state._replace(in_force=mask)
-            for at in self._named_early:
+            for at in self.named_early:
                 self.trace.steps[at] = self.trace.steps[at]._replace(mask=mask.mask, inherits=mask.inherits)
 
     def use_device(self, value: Value, line: int) -> None:
@@ -117,7 +113,7 @@ class Effects:
             is_logical = self.splits_a_card and "gpu:" in str(item).lower()
             if number is not None and 0 < number < ENOUGH and not is_logical:
                 if not self.state.started:
-                    self._named_early.append(len(self.trace.steps))
+                    self.named_early.append(len(self.trace.steps))
                 at, cell = (value.line, value.cell) if isinstance(item, str) else (line, self.trace.cell)
                 detail = item if isinstance(item, str) else f"device {item}"
                 fields = self.state.in_force._asdict() | self._certainty(value)
@@ -126,7 +122,7 @@ class Effects:
     def start_program(self) -> None:
         """A mask that is too late for this process still reaches its children."""
         self.trace.steps = [step for step in self.trace.steps if step.kind != "late"]
-        self.forget_early_devices()
+        self.named_early.clear()
 
     def run_shell(self, command: str | None, line: int, by: str) -> None:
         ends = (f"{by} runs a shell that ends at once", IN_A_NOTEBOOK if by[0] in "!%" else SET_IT)

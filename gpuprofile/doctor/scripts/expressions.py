@@ -3,7 +3,7 @@
 import abc
 import ast
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gpuprofile.doctor.scripts import calls, conditions
 from gpuprofile.doctor.scripts.effects import Effects
@@ -26,8 +26,8 @@ ENVIRON = Name("os.environ")
 class ExpressionReader(abc.ABC):
     """Statements, branches and the bodies of functions are left to a subclass."""
 
-    def __init__(self, trace: Trace, effects: Effects) -> None:
-        self.trace, self.effects = trace, effects
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.effects = trace, Effects(trace)
         self.names: dict[str, Value] = {}
         self.seen: set[str] = set()  # "mask" and "count", in the expression that is being watched
 
@@ -43,7 +43,10 @@ class ExpressionReader(abc.ABC):
     def _enter(self, function: Function, arguments: list[Value], keywords: dict[str, Value]) -> None: ...
 
     def _children(self, node: ast.AST) -> None:
-        for child in ast.iter_child_nodes(node):
+        self._each(ast.iter_child_nodes(node))
+
+    def _each(self, nodes: Iterable[ast.AST]) -> None:
+        for child in nodes:
             if isinstance(child, ast.stmt):
                 self._statement(child)
             elif isinstance(child, ast.expr):

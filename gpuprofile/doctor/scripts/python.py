@@ -2,14 +2,13 @@
 
 import ast
 import collections
-import functools
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from gpuprofile.doctor.scripts import calls, conditions
 from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
-from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, Effects, State
+from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, State
 from gpuprofile.doctor.scripts.expressions import ENVIRON, ExpressionReader
 from gpuprofile.doctor.scripts.trace import ScriptSyntaxError, Trace, filled, resembles_mask, written_value
 from gpuprofile.doctor.scripts.values import Constant, Function, Inherited, Name, Value, either, plain
@@ -23,7 +22,7 @@ class PythonReader(ExpressionReader):
     """A notebook's cells are read one after another by the same reader."""
 
     def __init__(self, trace: Trace) -> None:
-        super().__init__(trace, Effects(trace))
+        super().__init__(trace)
         self.functions: dict[Function, None] = {}
         self.visits: collections.Counter[Function] = collections.Counter()
         self.plain_variables: list[tuple[str, object, int, int | None]] = []
@@ -38,7 +37,7 @@ class PythonReader(ExpressionReader):
             loads = (n for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
             self.used |= {node.id for node in loads if id(node) not in printed}
             self.effects.splits_a_card |= any(map(_splits_a_card, ast.walk(tree)))
-            self._block(tree.body)
+            self._each(tree.body)
         except (RecursionError, MemoryError):
             raise ScriptSyntaxError("it is nested too deeply", 1) from None
 
@@ -47,7 +46,7 @@ class PythonReader(ExpressionReader):
         last, at_least = self.effects.state.in_force, self.effects.context.at_least
         while function := next((each for each in self.functions if not self.visits[each]), None):
             self.effects.state, self.effects.context = State(last), Context(sure=False, at_least=at_least)
-            self.effects.forget_early_devices()
+            self.effects.named_early.clear()
             try:
                 self._enter(function, [], {})
             except RecursionError:
@@ -76,10 +75,6 @@ class PythonReader(ExpressionReader):
                 )
                 lines[line - 1] = match[1] + "pass"
 
-    def _block(self, body: Sequence[ast.stmt]) -> None:
-        for node in body:
-            self._statement(node)
-
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Import() | ast.ImportFrom():
@@ -90,7 +85,7 @@ class PythonReader(ExpressionReader):
             case ast.ClassDef():
                 outer, context = dict(self.names), self.effects.context
                 self.effects.context = context.needing(self._cards_for(node.decorator_list))
-                self._block(node.body)
+                self._each(node.body)
                 self.names, self.effects.context = outer, context
             case ast.Assign(targets, value):
                 result, seen = self._watched(value)
@@ -106,25 +101,22 @@ class PythonReader(ExpressionReader):
                     self.names[target.id] = None
             case ast.Delete(targets) if any(isinstance(self._value(t), Inherited) for t in targets):
                 self.effects.remove_mask(node.lineno)
-            case ast.Expr(ast.Compare(left, [ast.Eq()], [right])) if not self.trace.cell and self._is_mask(
-                left
-            ):
-                meant = plain(self._value(right))
-                self.trace.ineffective(node.lineno, "== compares, and sets nothing", SET_IT, meant)
+            case ast.Expr(ast.Compare(left, [ast.Eq()], [right])):
+                read, meant = self._value(left), plain(self._value(right))
+                if isinstance(read, Inherited) and not self.trace.cell:
+                    self.trace.ineffective(node.lineno, "== compares, and sets nothing", SET_IT, meant)
             case ast.Expr(ast.Call(args=[_, _]) as call):
                 if isinstance(read := self._value(call), Inherited) and not self.trace.cell:
                     detail = "that reads the variable, and sets nothing"
                     self.trace.ineffective(node.lineno, detail, SET_IT, read.default)
             case ast.If(test, body, orelse):
                 ends = conditions.way_out(body), conditions.way_out(orelse)
-                self._branches(test, lambda: self._block(body), lambda: self._block(orelse), ends)
+                self._branches(test, lambda: self._each(body), lambda: self._each(orelse), ends)
             case ast.Assert(test):
                 self._branches(test, lambda: None, lambda: None, (None, "program"))
             case ast.Try(body, handlers, orelse, finalbody) if handlers:
                 self._tried(node)
-                for handler in handlers:
-                    self._branches(None, functools.partial(self._children, handler), lambda: None)
-                self._block([*orelse, *finalbody])
+                self._each([*handlers, *orelse, *finalbody])
             case ast.With() if conditions.handlers_of(node):
                 self._tried(node)
             case ast.For() | ast.While():
@@ -132,13 +124,10 @@ class PythonReader(ExpressionReader):
             case _:
                 self._children(node)
 
-    def _is_mask(self, node: ast.expr) -> bool:
-        return isinstance(self._value(node), Inherited)
-
     def _tried(self, node: ast.Try | ast.With) -> None:
         outer = self.effects.context
         self.effects.context = outer._replace(sure=outer.sure and not conditions.catches(node), tried=True)
-        self._block(node.body)
+        self._each(node.body)
         self.effects.context = outer.needing(self.effects.context.at_least)
 
     def _cards_for(self, decorators: list[ast.expr]) -> int:
@@ -220,12 +209,12 @@ class PythonReader(ExpressionReader):
         if isinstance(node, ast.For):
             self._assign(node.target, None, set())
         before, context, guarded = self.effects.state, self.effects.context, self.until_return
-        self._block(node.body)
+        self._each(node.body)
         after = self.effects.state
         if after.started and not before.started and after.in_force != before.in_force:
-            self._block(node.body)
+            self._each(node.body)
         self.effects.context, self.until_return = context, guarded
-        self._block(node.orelse)
+        self._each(node.orelse)
 
     def _enter(self, function: Function, arguments: list[Value], keywords: dict[str, Value]) -> None:
         self.visits[function] += 1
@@ -241,7 +230,7 @@ class PythonReader(ExpressionReader):
             self.until_return = effects.context
             effects.context = effects.context.needing(function.at_least)
         try:
-            self._block(function.node.body)
+            self._each(function.node.body)
         finally:
             effects.context = self.until_return or effects.context
             self.names, self.trace.cell, self.until_return = outer, cell, callers

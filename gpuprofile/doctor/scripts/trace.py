@@ -66,10 +66,9 @@ class Trace:
         """A line that is run twice gives one step, and a mask that is late is not also in force."""
         late = {(step.cell, step.line) for step in self.steps if step.kind == "late"}
         kept = [step for step in self.steps if step.kind != "mask" or (step.cell, step.line) not in late]
-        steps = {_identity(step): step for step in reversed(kept)}
         return Script(
             name,
-            tuple(sorted(steps.values(), key=_place)),
+            tuple(sorted(dict.fromkeys(kept), key=lambda step: (step.cell or 0, step.line, step.kind))),
             tuple(dict.fromkeys(self.frameworks)),
             tuple(self.unread),
             self.sets_order,
@@ -77,15 +76,6 @@ class Trace:
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
             tuple(dict.fromkeys(self.needs)),
         )
-
-
-def _place(step: Step) -> tuple[int, int, str, int]:
-    return step.cell or 0, step.line, step.kind, step.index
-
-
-def _identity(step: Step) -> tuple[object, ...]:
-    mask = step.mask if step.kind == "mask" else None
-    return _place(step), mask, step.sure, step.at_least, step.to_python, step.name
 
 
 def filled(fix: str, value: object) -> str:
