@@ -1,4 +1,8 @@
-"""Errors. Each says what went wrong, where it came from and what to do next."""
+"""Errors, and their wording. Each says what went wrong, where it came from and what to do next."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 
 class GpuProfileError(Exception):
@@ -41,3 +45,17 @@ class UnavailableError(GpuProfileError):
 
 class TooLateError(GpuProfileError):
     """CUDA has started in this process, so its cards can no longer change."""
+
+
+def nearest(word: str, known: "Iterable[str]", cutoff: float = 0.6) -> str | None:
+    """What a mistyped word may have meant."""
+    import difflib
+
+    matches = difflib.get_close_matches(word.lower()[:100], list(known), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def quoted(text: object) -> str:
+    """A user's words inside a message, cut short if they run on."""
+    words = str(text)
+    return f"'{words}'" if len(words) <= 60 else f"'{words[:57]}...'"

@@ -3,8 +3,7 @@
 import gpuprofile
 from gpuprofile.cli.arguments import parse
 from gpuprofile.cli.commands import COMMANDS, GROUPS, load
-from gpuprofile.errors import UsageError
-from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.errors import UsageError, nearest, quoted
 
 # The shell hook brings completion with it.
 ALIASES = {"--show-completion": "init", "--install-completion": "setup"}

@@ -4,8 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from gpuprofile.cli.parameters import COMMAND, SLURM, Command
-from gpuprofile.errors import UsageError
-from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.errors import UsageError, nearest, quoted
 
 SLURM_SWITCHES = (
     " -E -H -I -K -O -Q -W -X -Z -k -l -s -u -v --contiguous --exact --exclusive --get-user-env --hold"

@@ -9,20 +9,17 @@ from gpuprofile.cli.output import tell, warn
 from gpuprofile.cli.parameters import DEVICE_WORDS, HOST_PATTERN, argument, flag, key_options, repeated, takes
 from gpuprofile.cli.status import headline, report_problems
 from gpuprofile.doctor.old_cards import too_old_warnings
-from gpuprofile.errors import FileError, SelectorError, UsageError
+from gpuprofile.errors import FileError, SelectorError, UsageError, nearest, quoted
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import discovery, live_shell, login, pins
-from gpuprofile.profiles.editing import remove_profile, save_choice, save_profile
+from gpuprofile.profiles.editing import keys_after, read_updates, remove_profile, save_choice, save_profile
 from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.selectors import parse_name
-from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.profiles.store import Store, WrittenProfile, host_matches, read_choice_file
-from gpuprofile.profiles.updates import keys_after, read_updates
 from gpuprofile.selection.checking import check_keys
-from gpuprofile.selection.ranks import outranks
 from gpuprofile.selection.situation import Situation, checked_spelling
-from gpuprofile.selection.sources import Sources, files_here, store_path
+from gpuprofile.selection.sources import Sources, files_here, outranks, store_path
 from gpuprofile.startup import HOST, PIN_FILE, PROJECT_FILE, read_file
 from gpuprofile.textfile import tilde
 

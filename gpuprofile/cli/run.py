@@ -27,6 +27,6 @@ def run(device: list[str], command: list[str], keys: dict[str, Any], slurm: list
         early.send("nvml")
 
     from gpuprofile.hardware.machine import Machine
-    from gpuprofile.jobs import run as job
+    from gpuprofile.jobs import launch
 
-    job.run(spelling, command, timeout, Machine(asked=early))
+    launch.run(spelling, command, timeout, Machine(asked=early))

@@ -13,9 +13,8 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.coverage import Coverage, survey_coverage
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.limits import memory_effects
-from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.situation import Selection, Situation
-from gpuprofile.selection.sources import Source
+from gpuprofile.selection.sources import Source, rank_of
 from gpuprofile.startup import UNTRUSTED
 from gpuprofile.startup.text import printable
 from gpuprofile.textfile import tilde

@@ -12,9 +12,8 @@ from typing import Any
 
 import gpuprofile
 from gpuprofile.doctor.facts import VENDORS, Facts
-from gpuprofile.errors import FileError
+from gpuprofile.errors import FileError, quoted
 from gpuprofile.hardware.sysfs import read
-from gpuprofile.profiles.spelling import quoted
 from gpuprofile.textfile import read_text, tilde, write_file
 
 FORMAT = "gpuprofile-doctor"

@@ -3,10 +3,9 @@
 import os
 import sys
 
-from gpuprofile.errors import SelectorError
+from gpuprofile.errors import SelectorError, nearest, quoted
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.dialects import DIALECTS, shell_named
-from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.selection.situation import Situation, checked_spelling
 from gpuprofile.startup import STATE
 from gpuprofile.startup.formats import read_record

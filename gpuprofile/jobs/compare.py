@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs.launch import Launcher
+from gpuprofile.jobs.launch import Launcher, check_findable
 from gpuprofile.jobs.measuring import Observer, Run, measure
-from gpuprofile.jobs.run import check_findable
 from gpuprofile.selection.busy import why_busy
 from gpuprofile.selection.requests import Request
 

@@ -13,8 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuprofile.errors import FileError, SelectorError
-from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.errors import FileError, SelectorError, nearest, quoted
 from gpuprofile.startup import MASKS
 from gpuprofile.textfile import decode, tilde
 

@@ -11,7 +11,7 @@ import filelock
 
 from gpuprofile.errors import FileError
 from gpuprofile.jobs.joblist import Job
-from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.launch import CommandError
 from gpuprofile.textfile import tilde, write_error
 
 

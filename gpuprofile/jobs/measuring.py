@@ -16,7 +16,7 @@ from gpuprofile.hardware import sysfs
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.jobs.journal import shell_status
-from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.launch import CommandError
 from gpuprofile.jobs.stopping import end_families, family_of, undisturbed
 from gpuprofile.selection.busy import NOISE
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs.run import become
+from gpuprofile.jobs.launch import become
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
 from gpuprofile.selection.resolver import Resolver, selector_of

@@ -17,8 +17,7 @@ from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.containers import engines_in, through_run
 from gpuprofile.jobs.joblist import Job, shell_command
 from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
-from gpuprofile.jobs.launch import Launcher
-from gpuprofile.jobs.run import check_findable
+from gpuprofile.jobs.launch import Launcher, check_findable
 from gpuprofile.jobs.stopping import end_families, undisturbed
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.queue.claims import Claim, ClaimsError

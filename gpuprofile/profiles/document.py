@@ -4,9 +4,8 @@ import re
 import sys
 from typing import Any
 
-from gpuprofile.errors import FileError
+from gpuprofile.errors import FileError, quoted
 from gpuprofile.profiles.keys import fold
-from gpuprofile.profiles.spelling import quoted
 from gpuprofile.textfile import decode, tilde
 
 VERSION = 1

@@ -8,9 +8,11 @@ from typing import Any
 import filelock
 import tomlkit
 
-from gpuprofile.errors import FileError
+from gpuprofile.errors import FileError, SelectorError, nearest, quoted
 from gpuprofile.profiles.document import VERSION, Document
-from gpuprofile.profiles.keys import fold
+from gpuprofile.profiles.keys import PROFILE_KEYS, fold, read_env
+from gpuprofile.profiles.selectors import parse_device
+from gpuprofile.profiles.store import WrittenProfile
 from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, read_file
 from gpuprofile.startup.cache import cache_folder
 from gpuprofile.textfile import tilde, write_error, write_file
@@ -145,3 +147,41 @@ def save_choice(path: str, updates: Updates) -> None:
     """Change a project file or pin. One that is left empty is deleted."""
     with _editing(path, is_store=False) as document:
         _update(document, updates)
+
+
+def read_updates(
+    device: str | None, given: Mapping[str, object], env: list[str], unset: list[str]
+) -> dict[str, Any]:
+    """Values as they are to be written. None removes a key."""
+    updates: dict[str, Any] = {}
+    variables: dict[str, str | None] = {}
+    for key in unset:
+        if key.lower().startswith("env."):
+            variables[key[4:]] = None
+        elif fold(key) in (*PROFILE_KEYS, "env"):
+            updates[fold(key)] = None
+        else:
+            keys = [*PROFILE_KEYS, "env"]
+            raise SelectorError(f"{quoted(key)} is not a key", hint=nearest(key, keys) or ", ".join(keys))
+    if device is not None:
+        chosen = parse_device(device)
+        is_name = isinstance(chosen, str)
+        updates |= {"device": None if is_name else str(chosen), "profile": chosen if is_name else None}
+    updates |= {key: PROFILE_KEYS[key].as_written(value) for key, value in given.items()}
+    for assignment in env:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise SelectorError(f"--env {quoted(assignment)} has no value", hint="--env NAME=VALUE")
+        variables |= read_env({name: text})
+    return updates | {"env": variables} if variables else updates
+
+
+def keys_after(old: WrittenProfile | None, updates: Mapping[str, Any]) -> dict[str, str]:
+    """The canonical keys that a profile will have. A bad value that is being replaced does not matter."""
+    kept = {key: value for key, value in old.fields().items() if key not in updates} if old else {}
+    keys = old._replace(value=kept).read().keys if old else {}
+    return keys | {
+        key: PROFILE_KEYS[key].parse(value)
+        for key, value in updates.items()
+        if key != "env" and value is not None
+    }

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuprofile.errors import SelectorError
+from gpuprofile.errors import SelectorError, quoted
 from gpuprofile.profiles.quantities import parse_duration, parse_memory, parse_size, show_memory
 from gpuprofile.profiles.selectors import parse_device, parse_name
-from gpuprofile.profiles.spelling import quoted
 from gpuprofile.startup import MASKS, ORDER
 
 MAX_ENV_BYTES = 16384  # it is repeated in the state record, and the kernel bounds a variable's length

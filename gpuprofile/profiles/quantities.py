@@ -2,8 +2,7 @@
 
 import re
 
-from gpuprofile.errors import SelectorError
-from gpuprofile.profiles.spelling import quoted
+from gpuprofile.errors import SelectorError, quoted
 
 MIB = 1 << 20
 GIB = 1 << 30

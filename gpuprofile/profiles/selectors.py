@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from gpuprofile.errors import SelectorError
-from gpuprofile.profiles.spelling import nearest, quoted
+from gpuprofile.errors import SelectorError, nearest, quoted
 
 MAX_CARDS = 1024
 FIRST_NAME_NUMBER = 100  # gpu:4090 is a name

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from gpuprofile.errors import FileError, SelectorError
+from gpuprofile.errors import FileError, SelectorError, nearest, quoted
 from gpuprofile.profiles.document import Document
 from gpuprofile.profiles.keys import PROFILE_KEYS, SETTING_KEYS, Key, read_env
-from gpuprofile.profiles.spelling import nearest, quoted
 
 
 class Profile(NamedTuple):

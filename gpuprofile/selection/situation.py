@@ -11,9 +11,8 @@ from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.profiles.selectors import Selector, parse_device
-from gpuprofile.selection.ranks import outranks, rank_of
 from gpuprofile.selection.resolver import Resolver
-from gpuprofile.selection.sources import Source, Sources, files_here
+from gpuprofile.selection.sources import Source, Sources, files_here, outranks, rank_of
 from gpuprofile.startup import MASKS, ORDER, PIN_FILE, flow
 from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.rules import decide

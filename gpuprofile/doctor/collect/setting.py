@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from gpuprofile.doctor.facts import DISABLE, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
 from gpuprofile.selection.matching import match
-from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.resolver import selector_of
 from gpuprofile.selection.situation import Situation
-from gpuprofile.selection.sources import Source
+from gpuprofile.selection.sources import Source, rank_of
 from gpuprofile.startup import CUDA, MASKS, ORDER, STATE, UNTRUSTED
 from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.rules.schedulers import SCHEDULERS
