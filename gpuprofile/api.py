@@ -101,12 +101,9 @@ def _why_too_late() -> str | None:
 def _running_hook() -> "startup.Hook | None":
     """It belongs to another copy of the start-up package."""
     finders: list[Any] = sys.meta_path
-    return next((f for f in finders if "gpuprofile" in _home_of(f)), None)
-
-
-def _home_of(finder: object) -> str:
-    return (
-        str(getattr(getattr(finder, "find_spec", None), "__module__", "")) if hasattr(finder, "owner") else ""
+    hooks = (finder for finder in finders if hasattr(finder, "owner") and hasattr(finder, "find_spec"))
+    return next(
+        (hook for hook in hooks if "gpuprofile" in str(getattr(hook.find_spec, "__module__", ""))), None
     )
 
 

@@ -32,7 +32,7 @@ from gpuprofile.jobs import slurm_array
 from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, own_mask_warning, read_jobs
 from gpuprofile.jobs.journal import Journal, Result
 from gpuprofile.jobs.slurm import SlurmRequest
-from gpuprofile.jobs.stopping import Stopped, stop_on_signals
+from gpuprofile.jobs.stopping import stop_on_signals
 from gpuprofile.jobs.sweep import Sweep
 from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.selection.requests import Request
@@ -176,8 +176,6 @@ def batch(
                 if view.live.console.is_interactive and sys.stderr.isatty():
                     view.live.start()
                 runner.run(todo, journal, view)
-            except Stopped as stop:
-                sys.exit(stop.status)
             finally:
                 view.live.stop()
                 whole = view.summarise(len(jobs) - len(todo))

@@ -9,7 +9,7 @@ from gpuprofile.cli.parameters import COMMAND, DEVICE_HELP, JSON, argument, numb
 from gpuprofile.errors import UsageError
 from gpuprofile.jobs import compare as contest
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
-from gpuprofile.jobs.stopping import Stopped, stop_on_signals
+from gpuprofile.jobs.stopping import stop_on_signals
 from gpuprofile.profiles.quantities import show_size
 
 BAR = 14
@@ -40,10 +40,7 @@ def compare(devices: list[str], command: list[str], runs: int, warmup: int, as_j
             else:
                 tell(f"{step} on {selector}")
 
-        try:
-            contenders = contest.compare(devices, command, runs, warmup, starting)
-        except Stopped as stop:
-            sys.exit(stop.status)
+        contenders = contest.compare(devices, command, runs, warmup, starting)
     for contender in contenders:
         if failure := contender.failure:
             tell((f"{contender.selector} failed with status {failure.status}. Its last output:", "red"))

@@ -64,8 +64,8 @@ def main() -> "NoReturn":
     except GpuProfileError as error:
         report(error)
         status = _exit_status(error, is_run)
-    except KeyboardInterrupt:
-        status = 130
+    except KeyboardInterrupt as stop:
+        status = getattr(stop, "status", 130)  # `Stopped` knows which signal it was
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
         status = 0 if isinstance(error, BrokenPipeError) else 125 if is_run else 1

@@ -7,13 +7,7 @@ from typing import Any
 from gpuprofile.hardware import amd, intel, sysfs
 from gpuprofile.hardware.cards import Card, Driver, Inventory, Process
 from gpuprofile.startup import CUDA, ORDER
-from gpuprofile.startup.helper import (
-    Helper,
-    HelperCrashError,
-    HelperError,
-    HelperTimeoutError,
-    driver_timeout,
-)
+from gpuprofile.startup.helper import Helper, HelperError, driver_timeout
 
 
 def inventory_from(driver: Mapping[str, Any], nvidia: list[dict[str, Any]]) -> Inventory:
@@ -54,8 +48,7 @@ class Machine:
             driver, cards = self._helper.receive(self.patience, self.waiting_for)
         except HelperError as error:
             self.close()
-            state = {HelperTimeoutError: "hangs", HelperCrashError: "crashes"}.get(type(error), "fails")
-            driver, cards = {"state": state, "detail": str(error)}, []
+            driver, cards = {"state": error.state, "detail": str(error)}, []
         self._latest = inventory_from(driver, cards)
         return self._latest
 

@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 class Posix:
     """bash, zsh and sh."""
 
+    ASSIGN = "export {name}={value};"
+    REMOVE = "unset {name};"
+
     def quote(self, text: str) -> str:
         return "'" + text.replace("'", "'\\''") + "'"
 
     def assign(self, name: str, value: str) -> str:
-        return f"export {name}={self.quote(value)};"
+        return self.ASSIGN.format(name=name, value=self.quote(value))
 
     def remove(self, name: str) -> str:
-        return f"unset {name};"
+        return self.REMOVE.format(name=name)
 
     def keep(self, name: str, items: "Iterable[str]") -> str:
         """A list for the hook's own use, not exported."""
@@ -38,20 +41,20 @@ class Posix:
 
 
 class Fish(Posix):
+    ASSIGN = "set -gx {name} {value};"
+    REMOVE = "set -eg {name}; or true;"
+
     def quote(self, text: str) -> str:
         return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-    def assign(self, name: str, value: str) -> str:
-        return f"set -gx {name} {self.quote(value)};"
-
-    def remove(self, name: str) -> str:
-        return f"set -eg {name}; or true;"
 
     def keep(self, name: str, items: "Iterable[str]") -> str:
         return f"set -g {name} {' '.join(map(self.quote, items))};"
 
 
 class PowerShell(Posix):
+    ASSIGN = "$env:{name} = {value};"
+    REMOVE = "Remove-Item -ErrorAction Ignore Env:{name};"
+
     def quote(self, text: str) -> str:
         """In ASCII: the console's code page is unknown, and curly quotes end a string too."""
         if text.isascii() and text.isprintable():
@@ -60,25 +63,16 @@ class PowerShell(Posix):
         units = [str(int.from_bytes(data[at : at + 2], "little")) for at in range(0, len(data), 2)]
         return f"(-join [char[]]({','.join(units)}))"
 
-    def assign(self, name: str, value: str) -> str:
-        return f"$env:{name} = {self.quote(value)};"
-
-    def remove(self, name: str) -> str:
-        return f"Remove-Item -ErrorAction Ignore Env:{name};"
-
     def keep(self, name: str, items: "Iterable[str]") -> str:
         return f"$global:{name} = @({', '.join(map(self.quote, items))});"
 
 
 class Tcsh(Posix):
+    ASSIGN = "setenv {name} {value};"
+    REMOVE = "unsetenv {name};"
+
     def quote(self, text: str) -> str:
         return super().quote(text).replace("!", "\\!").replace("\n", "\\\n")
-
-    def assign(self, name: str, value: str) -> str:
-        return f"setenv {name} {self.quote(value)};"
-
-    def remove(self, name: str) -> str:
-        return f"unsetenv {name};"
 
 
 class Cmd(Posix):
@@ -97,6 +91,9 @@ class Cmd(Posix):
 
 
 class Dotenv(Posix):
+    ASSIGN = "{name}={value}"
+    REMOVE = ""
+
     def quote(self, text: str) -> str:
         if not text.strip(SAFE + ":=+%"):
             return text  # Docker's --env-file would keep the quotes
@@ -104,12 +101,6 @@ class Dotenv(Posix):
             return f"'{text}'"
         escapes = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"}
         return '"' + "".join(escapes.get(character, character) for character in text) + '"'
-
-    def assign(self, name: str, value: str) -> str:
-        return f"{name}={self.quote(value)}"
-
-    def remove(self, name: str) -> str:
-        return ""
 
 
 DIALECTS = {

@@ -22,10 +22,6 @@ from gpuprofile.startup.text import say
 from gpuprofile.startup.values import Answer, changed
 
 
-class SlurmRefusedError(UnavailableError):
-    """One of Slurm's programs failed."""
-
-
 def _check_installed(program: str) -> None:
     if not shutil.which(program):
         raise UnavailableError(
@@ -40,7 +36,7 @@ def call_slurm(*command: str, environ: dict[str, str] | None = None, script: str
     )
     if done.returncode:
         reason = "; ".join(done.stderr.strip().splitlines())
-        raise SlurmRefusedError(
+        raise UnavailableError(
             f"{command[0]} refused: {reason}", hint="sinfo -o '%P %G', to see what there is"
         )
     return done.stdout

@@ -15,7 +15,7 @@ from gpuprofile.errors import UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.joblist import Job, shell_command
 from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
-from gpuprofile.jobs.slurm import SlurmRefusedError, SlurmRequest, call_slurm
+from gpuprofile.jobs.slurm import SlurmRequest, call_slurm
 from gpuprofile.jobs.stopping import undisturbed
 from gpuprofile.jobs.sweep import Progress, check_max_gpus
 from gpuprofile.startup import CUDA
@@ -43,12 +43,12 @@ def recover(journal: Journal, resume: bool) -> None:
 
 
 def _is_queued(array: str) -> bool:
+    if not shutil.which("squeue"):
+        return False
     try:
         return bool(call_slurm("squeue", "--noheader", "--format=%i", f"--jobs={array}").strip())
-    except SlurmRefusedError as error:
+    except UnavailableError as error:
         return "Invalid job id" not in error.message  # a busy controller
-    except UnavailableError:
-        return False
 
 
 class SlurmSweep:

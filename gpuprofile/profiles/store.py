@@ -1,6 +1,7 @@
 """What stores, pins and project files mean. A broken profile leaves the others in its file usable."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from gpuprofile.errors import FileError, SelectorError, nearest, quoted
@@ -33,9 +34,6 @@ class WrittenProfile(NamedTuple):
         short = not isinstance(self.value, dict)
         return {"device": self.value} if short else self.document.entries(self.value, *self.where)
 
-    def known_keys(self) -> list[str]:
-        return [*PROFILE_KEYS, "env" if self.where else "version"]
-
     def read(self) -> Profile:
         fields = self.fields()
         if not self.where and ("env" in fields or "profiles" in fields):
@@ -53,7 +51,7 @@ class WrittenProfile(NamedTuple):
         return Profile(keys, env, tuple(self.unknown_keys()))
 
     def unknown_keys(self) -> list[FileError]:
-        return _unknown(self.fields(), self.known_keys(), self.origin)
+        return _unknown(self.fields(), [*PROFILE_KEYS, "env" if self.where else "version"], self.origin)
 
     def origin(self, *keys: str) -> str:
         return self.document.origin(*self.where, *(keys if isinstance(self.value, dict) else ()))
@@ -97,7 +95,7 @@ class Store:
         found: dict[str, str] = {}
         for where, section, applies in reversed(self._sections):
             if applies:
-                found |= _read_keys(section, SETTING_KEYS, self._origin_in(where))
+                found |= _read_keys(section, SETTING_KEYS, partial(self.document.origin, *where))
         return found
 
     def unknown_keys(self) -> list[FileError]:
@@ -109,12 +107,9 @@ class Store:
             for error in _unknown(
                 section,
                 ["profiles", *settings, *(() if where else ("version", "hosts"))],
-                self._origin_in(where),
+                partial(self.document.origin, *where),
             )
         ]
-
-    def _origin_in(self, where: tuple[str, ...]) -> Callable[[str], str]:
-        return lambda key: self.document.origin(*where, key)
 
 
 def host_matches(pattern: str, host: str) -> bool:

@@ -1,5 +1,6 @@
 """The sources of a choice, highest first: what each is called, and how it is read and taken back."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -95,10 +96,8 @@ class Sources:
     def working_stores(self) -> list[Store]:
         stores = []
         for role in ("user", "system"):
-            try:
+            with contextlib.suppress(FileError):
                 stores.append(self.store(role))
-            except FileError:
-                continue
         return [store for store in stores if store]
 
     def names(self) -> list[str]:

@@ -29,15 +29,11 @@ BOOTSTRAP = (
 
 
 class HelperError(Exception):
-    """The child gave no answer."""
+    """The child gave no answer. `state` says why: it "hangs", "crashes" or "fails"."""
 
-
-class HelperCrashError(HelperError):
-    """The child died before it answered."""
-
-
-class HelperTimeoutError(HelperError):
-    """The child gave no answer in time."""
+    def __init__(self, message: str, state: str = "fails") -> None:
+        super().__init__(message)
+        self.state = state
 
 
 class RefusedError(Exception):
@@ -100,13 +96,13 @@ class Helper:
             waited = time.monotonic() - began
             if waited >= seconds:
                 self.close()
-                raise HelperTimeoutError(f"no answer in {seconds:g} s")
+                raise HelperError(f"no answer in {seconds:g} s", "hangs")
             if waiting_for and waited >= 2:
                 say(f"waiting for {waiting_for}")
                 waiting_for = ""
             chunk = self._process.read((min(seconds, 2) if waiting_for else seconds) - waited)
             if chunk == b"":
-                raise HelperCrashError("its helper process ended without an answer")
+                raise HelperError("its helper process ended without an answer", "crashes")
             self._received += chunk or b""
 
     def call(self, function: str, *arguments: object, seconds: float, waiting_for: str = "") -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuprofile.errors import DriverError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.startup import CUDA, ORDER
-from gpuprofile.startup.helper import Helper, HelperError, HelperTimeoutError
+from gpuprofile.startup.helper import Helper, HelperError
 
 if TYPE_CHECKING:
     from gpuprofile.doctor.facts import Cuda
@@ -37,9 +37,9 @@ class DriverQuestions:
             return Cuda()
         try:
             answer = self._answer()
-        except HelperTimeoutError:
-            return Cuda("hangs", detail=f"no answer in {self.machine.patience:g} s")
         except HelperError as error:
+            if error.state == "hangs":
+                return Cuda("hangs", detail=f"no answer in {self.machine.patience:g} s")
             return Cuda("crashes", detail=str(error))
         devices = tuple(
             CudaDevice(*(device[key] for key in CudaDevice._fields)) for device in answer["devices"]

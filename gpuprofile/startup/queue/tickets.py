@@ -12,8 +12,9 @@ import time
 from ..cache import remove
 from ..formats import number
 from ..system import try_lock
-from ..values import Value
+from ..values import Terms, Value
 from .claims import (
+    Holder,
     create_shared,
     is_locked,
     names_in,
@@ -23,11 +24,6 @@ from .claims import (
     signature,
     write_text,
 )
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..values import Terms
-    from .claims import Holder
 
 PREFIX = "ticket-"
 STALE_AFTER = 3.0
