@@ -35,6 +35,7 @@ def numbers(version: str | None) -> Numbers:
 
 
 CUDA, RELEASES = _table("cuda"), _table("releases")
+CONTAINERS: dict[str, dict[str, Any]] = CUDA["containers"]
 OLDEST_CAPABILITY = numbers(CUDA["cards"]["oldest_for_frameworks"])
 NEWEST_CAPABILITY = numbers(CUDA["cards"]["newest"])
 FIRST_NARROW_CUDNN: str = CUDA["cudnn_floor"]["from"]  # the first that leaves out the older families

@@ -6,19 +6,11 @@ from gpuprofile.doctor.advice.commands import search_first
 from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, BusCard, Facts, Host, Library
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
+from gpuprofile.doctor.tables import CONTAINERS
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 ASK_FOR_A_GPU = Remedy("ask the scheduler for a GPU; with Slurm", "srun --gres=gpu:1 COMMAND")
 _NVML_BLOCKED, _NVML_UNKNOWN = 17, 999
-_TOOLKIT = "the host needs the NVIDIA Container Toolkit, and no driver belongs inside"
-_PASS_NVIDIA = {
-    "kubernetes": Remedy("give the pod a card, with nvidia.com/gpu: 1 under resources.limits"),
-    "apptainer": Remedy("start the container with --nv", "apptainer exec --nv IMAGE COMMAND"),
-    "singularity": Remedy("start the container with --nv", "singularity exec --nv IMAGE COMMAND"),
-    "podman": Remedy(f"start it with the card; {_TOOLKIT}", "podman run --device nvidia.com/gpu=all IMAGE"),
-    "flatpak": Remedy("run the program outside the Flatpak sandbox", "flatpak-spawn --host COMMAND"),
-    "docker": Remedy(f"start the container with --gpus all; {_TOOLKIT}", "docker run --gpus all IMAGE"),
-}
 
 
 def on_bus(host: Host, vendor: str) -> list[BusCard]:
@@ -106,7 +98,7 @@ def container(scene: Scene) -> Iterator[Finding]:
             "container-no-gpu", "this container has lost its card", evidence, Remedy(advice, restart)
         )
     elif lacks_libraries(facts) or lists_none or shut_out:
-        remedy = _PASS_NVIDIA.get(host.container, _PASS_NVIDIA["docker"])
+        remedy = Remedy(*CONTAINERS.get(host.container, CONTAINERS["docker"])["remedy"])
         yield Finding(
             "container-no-gpu", f"this {host.container} container was given no card", evidence, remedy
         )

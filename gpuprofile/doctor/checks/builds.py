@@ -11,8 +11,6 @@ from gpuprofile.doctor.scene import Scene, named
 from gpuprofile.doctor.tables import Numbers, dotted, major_of, numbers
 from gpuprofile.hardware.cards import Card
 
-# `tensorflow` is an empty shell that pulls these in on some systems.
-_TENSORFLOW_DELIVERIES = {"tensorflow-intel", "tensorflow-cpu-aws", "tensorflow-macos"}
 _TENSORFLOW_LISTS_FROM = (3, 5)
 _TRY_IT = "gpuprofile doctor --probe tries it"
 
@@ -63,7 +61,7 @@ def install(scene: Scene, build: Build) -> Iterator[Finding]:
 
 def _share_a_folder(build: Build) -> bool:
     own = build.own_distributions
-    rivals = set(own) - _TENSORFLOW_DELIVERIES
+    rivals = set(own) - set(tables.RELEASES["tensorflow"]["deliveries"])
     return len(set(map(numbers, own.values()))) > 1 or (len(rivals) > 1 and build.backend == "cpu")
 
 

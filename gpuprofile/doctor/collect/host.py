@@ -8,17 +8,12 @@ from collections.abc import Mapping
 
 from gpuprofile.doctor.collect.loader import Loader
 from gpuprofile.doctor.facts import BusCard, DeviceFile, Host, System
+from gpuprofile.doctor.tables import CONTAINERS
 from gpuprofile.hardware import sysfs
 from gpuprofile.hardware.sysfs import listing, read, rooted
 
 SYSTEM: System = "windows" if sys.platform == "win32" else "macos" if sys.platform == "darwin" else "linux"
 
-_CONTAINER_VARIABLES = {
-    "KUBERNETES_SERVICE_HOST": "kubernetes",
-    "APPTAINER_CONTAINER": "apptainer",
-    "SINGULARITY_CONTAINER": "singularity",
-}
-_CONTAINER_FILES = {"/.flatpak-info": "flatpak", "/run/.containerenv": "podman", "/.dockerenv": "docker"}
 _MODULE_FOLDERS = ("updates/dkms", "updates", "extra", "extra/nvidia", "extramodules", "kernel/drivers/video")
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
@@ -65,8 +60,10 @@ def read_host(environ: Mapping[str, str]) -> Host:
 
 
 def _container(environ: Mapping[str, str]) -> str | None:
-    named = [kind for variable, kind in _CONTAINER_VARIABLES.items() if environ.get(variable)]
-    marked = [kind for path, kind in _CONTAINER_FILES.items() if os.path.exists(rooted(path))]
+    named = [name for name, row in CONTAINERS.items() if "variable" in row and environ.get(row["variable"])]
+    marked = [
+        name for name, row in CONTAINERS.items() if "file" in row and os.path.exists(rooted(row["file"]))
+    ]
     return next(iter(named + marked), None)
 
 

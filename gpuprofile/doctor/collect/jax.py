@@ -5,20 +5,10 @@ import re
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.collect.packages import Distribution, Packages, assignments, text_of
-from gpuprofile.doctor.facts import Backend, Build, Library
-
-_OTHER_DEVICES: dict[str, Backend | None] = {
-    r"jax_rocm\d*_plugin": "rocm",
-    r"jax_oneapi_plugin|intel_extension_for_openxla": "xpu",
-    r"libtpu(?:_nightly)?|jax_metal": None,
-}
+from gpuprofile.doctor.facts import Build, Library
 
 
-def read_build(packages: Packages) -> Build | None:
-    located = packages.locate("jax", "jax")
-    if located is None:
-        return None
-    build, found = located
+def read_build(build: Build, found: dict[str, Distribution], packages: Packages) -> Build:
     if not found:
         return build
     parts = packages.anywhere(r"jaxlib|jax_cuda\d+_(?:plugin|pjrt)")
@@ -47,9 +37,9 @@ def read_build(packages: Packages) -> Build | None:
             libraries=_libraries(build, packages, is_plugin=False),
             absent_compilers=packages.absent_compilers(os.path.join(home, "cuda")),
         )
-    for names, backend in _OTHER_DEVICES.items():
-        if packages.anywhere(names):
-            return build._replace(backend=backend)
+    for row in tables.RELEASES["jax"]["other_devices"]:
+        if packages.anywhere(row["plugins"]):
+            return build._replace(backend=row.get("backend"))
     built_by_hand = os.path.exists(os.path.join(home, "cuda", "_solver.so"))
     return build._replace(backend="rocm" if "rocm" in jaxlib.version else None if built_by_hand else "cpu")
 

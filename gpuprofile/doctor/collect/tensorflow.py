@@ -7,22 +7,16 @@ from typing import Any
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.collect.elf import Links, read_links
 from gpuprofile.doctor.collect.loader import cudnn_version_in, defines
-from gpuprofile.doctor.collect.packages import Packages, assignments
+from gpuprofile.doctor.collect.packages import Distribution, Packages, assignments
 from gpuprofile.doctor.facts import Backend, Build, Library
 from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.sysfs import listing
 
-# These all install into the one folder.
-NAMES = r"(?:intel_)?(?:tensorflow|tf_nightly)(?:_(?:gpu|cpu|cpu_aws|intel|rocm|macos|aarch64|directml))?"
 _OTHER_DEVICES = r"tensorflow_(?:directml(?:_plugin)?|metal)"
 _CUDA_HEADERS = "include/external/local_config_cuda/cuda/cuda"
 
 
-def read_build(packages: Packages) -> Build | None:
-    located = packages.locate("tensorflow", NAMES)
-    if located is None:
-        return None
-    build, found = located
+def read_build(build: Build, found: dict[str, Distribution], packages: Packages) -> Build:
     core = build.folder + "_core" if os.path.isdir(build.folder + "_core") else build.folder  # 1.15 to 2.1
     info = _build_info(f"{core}/python/platform/build_info.py")
     if not (found or info):

@@ -4,7 +4,7 @@ import os
 import re
 
 from gpuprofile.doctor.collect.elf import Links, mapped, read_links
-from gpuprofile.doctor.collect.packages import Packages, assignments, text_of
+from gpuprofile.doctor.collect.packages import Distribution, Packages, assignments, text_of
 from gpuprofile.doctor.facts import Backend, Build, Library
 from gpuprofile.doctor.tables import numbers
 
@@ -13,11 +13,7 @@ _ARCHITECTURES = re.compile(rb"sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+")
 _NVIDIAS = re.compile(r"lib(?:cu(?!da\.so)|nccl|nvrtc|nvJitLink|nvshmem|nvToolsExt)")
 
 
-def read_build(packages: Packages) -> Build | None:
-    located = packages.locate("torch", "torch")
-    if located is None:
-        return None
-    build, found = located
+def read_build(build: Build, found: dict[str, Distribution], packages: Packages) -> Build:
     stated = assignments(os.path.join(build.folder, "version.py")) or {}
     if "__version__" not in stated:
         return build._replace(absent=build.absent or (("torch/version.py",) if found else ()))

@@ -5,6 +5,8 @@ A name is the dotted path that a call resolves to. A method of an unknown object
 
 import re
 
+from gpuprofile.doctor.tables import RELEASES
+
 
 def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns))
@@ -13,15 +15,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
 # What snippets use without showing the import.
 USUAL_NAMES = {"tf": "tensorflow", "jnp": "jax.numpy"}
 
-# Libraries that work with one framework alone. transformers, keras and the like work with several.
-_BUILT_ON = {
-    "torch": "torchvision torchaudio torchtext torchmetrics torch_geometric lightning pytorch_lightning"
-    " lightning_fabric accelerate deepspeed timm fastai peft trl vllm ultralytics sentence_transformers"
-    " bitsandbytes xformers flash_attn kornia monai ignite detectron2 stable_baselines3",
-    "jax": "jaxlib flax optax haiku equinox chex numpyro orbax diffrax blackjax",
-    "tensorflow": "tf_keras tensorflow_hub tensorflow_addons tensorflow_text tf_agents tflearn sonnet",
-}
-FRAMEWORK_OF = {name: own for own, names in _BUILT_ON.items() for name in (own, *names.split())}
+FRAMEWORK_OF = {name: own for own, row in RELEASES.items() for name in (own, *row["built_on_it"])}
 
 _TF = r"tensorflow\.(?:compat\.v[12]\.)?"
 _TF_CONFIG = _TF + r"config\.(?:experimental\.)?"
