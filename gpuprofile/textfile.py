@@ -7,7 +7,8 @@ import os
 import stat
 import sys
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from gpuprofile.errors import FileError
 
@@ -64,6 +65,15 @@ def read_text(path: str, largest: int, hint: str = "check the path") -> str:
     return decode(data, path)[0]
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
 def tilde(path: str | os.PathLike[str]) -> str:
     """`~/project` for a path under the home folder."""
     text, home = os.fspath(path), os.path.expanduser("~").rstrip(os.sep)
@@ -96,6 +106,15 @@ def write_file(path: str | os.PathLike[str], data: bytes, mode: int = 0o666) -> 
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """What the system refuses in this block is a FileError about `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise write_error(path, error) from None
 
 
 def write_error(path: str | os.PathLike[str], error: OSError) -> FileError:

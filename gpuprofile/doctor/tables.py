@@ -3,26 +3,21 @@
 import functools
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
 
 from gpuprofile.doctor.facts import Build, Framework
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from gpuprofile.textfile import parse_toml
 
 Numbers = tuple[int, ...]
 Fit = Literal["runs", "ptx", "too-old", "too-new"]
 
 
 def _table(name: str) -> dict[str, Any]:
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
-        return tomllib.load(file)
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), encoding="utf-8") as file:
+        return parse_toml(file.read())
 
 
 @functools.cache

@@ -74,17 +74,13 @@ def model_name(folder: str) -> str | None:
     """The card's own name, or that in the system's PCI database."""
     if name := read(f"{folder}/product_name"):
         return name
-    vendor, device = ((read(f"{folder}/{file}") or "")[2:].encode() for file in ("vendor", "device"))
+    vendor, device = ((read(f"{folder}/{file}") or "")[2:] for file in ("vendor", "device"))
     for database in ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids") if device else ():
-        try:
-            with open(rooted(database), "rb") as file:
-                section = file.read().partition(b"\n" + vendor + b"  ")[2]
-        except OSError:
-            continue
-        for line in section.split(b"\n")[1:]:
-            if line.startswith(b"\t" + device + b"  "):
-                return line[len(device) + 3 :].decode(errors="replace")
-            if line[:1] not in (b"\t", b"#"):
+        text = "\n" + (read(rooted(database), 1 << 24) or "")
+        for line in text.partition(f"\n{vendor}  ")[2].split("\n")[1:]:
+            if line.startswith(f"\t{device}  "):
+                return line.partition("  ")[2]
+            if not line.startswith(("\t", "#")):
                 break
     return None
 

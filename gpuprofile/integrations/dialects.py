@@ -78,6 +78,8 @@ class Tcsh(Posix):
 class Cmd(Posix):
     """For a batch file."""
 
+    REMOVE = '@set "{name}="'
+
     def quote(self, text: str) -> str:
         if '"' in text or not text.isprintable():
             raise GpuProfileError(f"cmd cannot hold the value {text!r}", hint="PowerShell, or gpuprofile run")
@@ -85,9 +87,6 @@ class Cmd(Posix):
 
     def assign(self, name: str, value: str) -> str:
         return "@set " + self.quote(f"{name}={value}")
-
-    def remove(self, name: str) -> str:
-        return self.assign(name, "")
 
 
 class Dotenv(Posix):

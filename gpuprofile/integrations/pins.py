@@ -14,7 +14,7 @@ from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.integrations.python_hook import hook_for
 from gpuprofile.integrations.setup import carry_out, needed
 from gpuprofile.startup import PIN_FILE
-from gpuprofile.textfile import tilde, write_error
+from gpuprofile.textfile import tilde, writing
 
 
 def active_environment() -> str:
@@ -48,7 +48,7 @@ def hook_environment(prefix: str) -> list[GpuProfileError]:
 
 def clear(path: str, prefix: str | None) -> None:
     """Delete a project file, or a pin with its conda scripts. The Python stays hooked."""
-    try:
+    with writing(path):
         os.unlink(path)
         if prefix:
             # A shell that the scripts have given variables still needs those that take them back.
@@ -59,5 +59,3 @@ def clear(path: str, prefix: str | None) -> None:
                 manifest.take_back(
                     lambda entry: entry["path"] in ours or entry["kind"] == "folder", lambda _: None
                 )
-    except OSError as error:
-        raise write_error(path, error) from None

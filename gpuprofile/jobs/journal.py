@@ -12,7 +12,7 @@ import filelock
 from gpuprofile.errors import FileError
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.launch import CommandError
-from gpuprofile.textfile import tilde, write_error
+from gpuprofile.textfile import tilde, write_error, writing
 
 
 class Result(NamedTuple):
@@ -80,8 +80,5 @@ class Journal:
         return {identity for identity, status in statuses.items() if status == 0}
 
     def append(self, line: str) -> None:
-        try:
-            with self.path.open("a") as file:
-                file.write(line)
-        except OSError as error:
-            raise write_error(self.path, error) from None
+        with writing(self.path), self.path.open("a") as file:
+            file.write(line)

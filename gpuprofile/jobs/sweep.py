@@ -23,7 +23,7 @@ from gpuprofile.selection.requests import Request
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker
 from gpuprofile.startup.text import duration
-from gpuprofile.textfile import write_error
+from gpuprofile.textfile import writing
 
 
 class Progress(Protocol):
@@ -152,10 +152,8 @@ class Sweep:
         options: dict[str, Any] = {"env": environ, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
         if sys.platform != "win32":  # the job holds its claim too, should this process be killed
             options |= {"start_new_session": True, "pass_fds": claim.descriptors if claim else ()}
-        try:
+        with writing(journal.log_of(job)):
             log = journal.log_of(job).open("wb")
-        except OSError as error:
-            raise write_error(journal.log_of(job), error) from None
         progress.started(job, cards)
         with log, undisturbed():
             try:

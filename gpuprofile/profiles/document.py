@@ -1,12 +1,11 @@
 """One TOML file, parsed within limits, that can say on which line a key stands."""
 
 import re
-import sys
 from typing import Any
 
 from gpuprofile.errors import FileError, quoted
 from gpuprofile.profiles.keys import fold
-from gpuprofile.textfile import decode, tilde
+from gpuprofile.textfile import decode, parse_toml, tilde
 
 VERSION = 1
 MAX_DEPTH = 32
@@ -69,12 +68,8 @@ class Document:
                 )
 
     def _parse(self) -> dict[str, Any]:
-        if sys.version_info >= (3, 11):
-            import tomllib
-        else:
-            import tomli as tomllib
         try:
-            return tomllib.loads(self.text)
+            return parse_toml(self.text)
         except ValueError as error:
             reason, _, place = str(error).partition(" (at ")
             lines = self.text.rstrip("\n").split("\n")

@@ -15,7 +15,7 @@ from gpuprofile.profiles.selectors import parse_device
 from gpuprofile.profiles.store import WrittenProfile
 from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, read_file
 from gpuprofile.startup.cache import cache_folder
-from gpuprofile.textfile import tilde, write_error, write_file
+from gpuprofile.textfile import tilde, write_error, write_file, writing
 
 Table = MutableMapping[str, Any]
 
@@ -61,7 +61,8 @@ def _editing(path: str, is_store: bool) -> Iterator[tomlkit.TOMLDocument]:
         yield document
         text = document.as_string()
         if not is_store and not text.strip() and not os.path.islink(path):
-            _delete(path)
+            with writing(path), contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
             return
         data = before.style.mark + before.style.encode(text)
         if len(data) > MAX_FILE:
@@ -69,14 +70,6 @@ def _editing(path: str, is_store: bool) -> Iterator[tomlkit.TOMLDocument]:
         Document(path, data)  # never save what could not be read back
         if data != content:
             write_file(path, data)
-
-
-def _delete(path: str) -> None:
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-    except OSError as error:
-        raise write_error(path, error) from None
 
 
 def _key(table: Table, wanted: str, exact: bool = False) -> str:

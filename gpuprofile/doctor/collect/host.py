@@ -60,10 +60,9 @@ def read_host(environ: Mapping[str, str]) -> Host:
 
 
 def _container(environ: Mapping[str, str]) -> str | None:
-    named = [name for name, row in CONTAINERS.items() if "variable" in row and environ.get(row["variable"])]
-    marked = [
-        name for name, row in CONTAINERS.items() if "file" in row and os.path.exists(rooted(row["file"]))
-    ]
+    rows = CONTAINERS.items()
+    named = [kind for kind, row in rows if "variable" in row and environ.get(row["variable"])]
+    marked = [kind for kind, row in rows if "file" in row and os.path.exists(rooted(row["file"]))]
     return next(iter(named + marked), None)
 
 
