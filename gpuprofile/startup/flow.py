@@ -7,8 +7,7 @@ import os
 from . import MASKS
 from .formats import read_record
 from .rules import decide
-from .rules.inheritance import Inheritance
-from .rules.schedulers import find_job
+from .rules.inheritance import Inheritance, find_job
 from .values import Answer, Question, SchedulerJob
 
 TYPE_CHECKING = False

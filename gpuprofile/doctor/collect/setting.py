@@ -10,7 +10,7 @@ from gpuprofile.selection.situation import Situation
 from gpuprofile.selection.sources import Source, rank_of
 from gpuprofile.startup import CUDA, MASKS, ORDER, STATE, UNTRUSTED
 from gpuprofile.startup.formats import read_record
-from gpuprofile.startup.rules.schedulers import SCHEDULERS
+from gpuprofile.startup.rules.inheritance import SCHEDULERS
 from gpuprofile.startup.values import Choice
 from gpuprofile.textfile import tilde
 

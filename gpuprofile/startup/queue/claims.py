@@ -15,11 +15,7 @@ from .. import USER
 from ..formats import number, read_fields, write_fields
 from ..system import OPEN_FLAGS, raised, try_lock, unlock, user_name
 from ..text import duration, printable
-from ..values import Claimed, Value
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..values import Terms
+from ..values import Claimed, Terms, Value
 
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100
