@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any
+from typing import cast
 
 from gpuprofile import startup
 from gpuprofile.errors import SelectorError, TooLateError
@@ -100,11 +100,11 @@ def _why_too_late() -> str | None:
 
 def _running_hook() -> "startup.Hook | None":
     """It belongs to another copy of the start-up package."""
-    finders: list[Any] = sys.meta_path
-    hooks = (finder for finder in finders if hasattr(finder, "owner") and hasattr(finder, "find_spec"))
-    return next(
-        (hook for hook in hooks if "gpuprofile" in str(getattr(hook.find_spec, "__module__", ""))), None
-    )
+    for finder in sys.meta_path:
+        home = getattr(getattr(finder, "find_spec", None), "__module__", "")
+        if hasattr(finder, "owner") and "gpuprofile" in str(home):
+            return cast("startup.Hook", finder)
+    return None
 
 
 def _hook() -> "startup.Hook":

@@ -67,7 +67,7 @@ def _json(contender: Contender, baseline: Contender) -> dict[str, Any]:
         "spread_seconds": contender.spread,
         "seconds": contender.times,
         "speedup": speedup(contender, baseline),
-        "tie": contender is not baseline and is_tie(contender, baseline),
+        "tie": is_tie(contender, baseline),
         "gpu_used": contender.gpu_used,
         "peak_host_memory": contender.peak_host_memory,
         "peak_gpu_memory": contender.peak_gpu_memory,
@@ -83,14 +83,13 @@ def _seconds(seconds: float | None) -> str:
 def _row(contender: Contender, baseline: Contender, longest: float) -> list[Piece]:
     factor, median = speedup(contender, baseline), contender.median
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
-    tied = contender is not baseline and is_tie(contender, baseline)
     peaks = (contender.peak_host_memory, contender.peak_gpu_memory)
     return [
         (contender.selector, "bold"),
         ("failed", "red") if median is None else (block * max(round(BAR * median / longest), 1), "cyan"),
         _seconds(median),
         _seconds(contender.spread),
-        "" if factor is None else "tie" if tied else f"{factor:.2f}x",
+        "" if factor is None else "tie" if is_tie(contender, baseline) else f"{factor:.2f}x",
         *("" if peak is None else show_size(peak) for peak in peaks),
         {True: "yes", False: "no", None: "unknown"}[contender.gpu_used],
     ]

@@ -13,6 +13,7 @@ Framework = Literal["tensorflow", "torch", "jax"]
 Backend = Literal["cuda", "rocm", "xpu", "cpu"]
 
 DISABLE = "GPUPROFILE_DISABLE"
+JAX_PLATFORMS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 TITLES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 VENDOR_OF: dict[Backend | None, str] = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}

@@ -74,11 +74,6 @@ class Finding(NamedTuple):
     def is_error(self) -> bool:
         return self.severity == "error"
 
-    @property
-    def stops(self) -> bool:
-        """Whether it keeps a program off the GPU."""
-        return self.is_error and self.blocks
-
 
 def not_known(what: str) -> Finding:
     """A check that could not be made."""

@@ -55,5 +55,5 @@ def _require(
     scene = scene_of(facts, build)
     if is_cpu_worker(setting, scene.vendor):
         return
-    if cause := next((finding for finding in chain(scene) if finding.stops), None):
+    if cause := next((found for found in chain(scene) if found.is_error and found.blocks), None):
         raise UnavailableError(f"{cause.message} [{cause.code}]", hint=cause.fix or "gpuprofile doctor")

@@ -8,6 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gpuprofile
@@ -70,12 +71,8 @@ def _plain(value: Any, anonymise: Callable[[str, str], str], field: str = "") ->
 
 def load(path: str) -> Facts:
     """Raises FileError. Keys that this version does not know are passed over."""
-
-    def refuse(
-        why: str, hint: str = "gpuprofile doctor --save FILE, on the machine in question"
-    ) -> FileError:
-        return FileError(why, origin=tilde(path), hint=hint)
-
+    save_anew = "gpuprofile doctor --save FILE, on the machine in question"
+    refuse = partial(FileError, origin=tilde(path), hint=save_anew)
     try:
         document = json.loads(read_text(path, LARGEST))
     except (ValueError, RecursionError) as error:
@@ -86,7 +83,8 @@ def load(path: str) -> Facts:
     if type(version) is not int or version < 1:
         raise refuse(f"its version, {quoted(version)}, is not a version")
     if version > VERSION:
-        raise refuse(f"it is of version {version}, and this gpuprofile reads {VERSION}", "upgrade gpuprofile")
+        why = f"it is of version {version}, and this gpuprofile reads {VERSION}"
+        raise refuse(why, hint="upgrade gpuprofile")
     try:
         return typing.cast(Facts, _typed(document, Facts, ""))
     except ValueError as error:

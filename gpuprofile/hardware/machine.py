@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from gpuprofile.hardware import amd, intel, sysfs
@@ -26,7 +27,7 @@ def without_driver() -> Inventory:
     return inventory_from({"state": "unasked"}, [])
 
 
-class Machine:
+class Machine(AbstractContextManager["Machine"]):
     """Keeps its helper until it is closed, so that repeated looks do not start NVML again."""
 
     def __init__(self, patience: float | None = None, asked: Helper | None = None) -> None:
@@ -82,9 +83,6 @@ class Machine:
         if self._helper:
             self._helper.close()
             self._helper = None
-
-    def __enter__(self) -> "Machine":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

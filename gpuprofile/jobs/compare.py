@@ -63,8 +63,8 @@ def speedup(contender: Contender, baseline: Contender) -> float | None:
 
 
 def is_tie(one: Contender, other: Contender) -> bool:
-    """Whether the medians differ by no more than the runs of either do."""
-    if one.median is None or other.median is None:
+    """Whether the medians differ by no more than the runs of either do. Nothing ties with itself."""
+    if one is other or one.median is None or other.median is None:
         return False
     noise = max(one.spread or 0, other.spread or 0, SMALLEST_DIFFERENCE * min(one.median, other.median))
     return abs(one.median - other.median) <= noise

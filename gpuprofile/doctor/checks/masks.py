@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuprofile.doctor.advice.commands import set_variable, unset_variable
 from gpuprofile.doctor.checks.access import ASK_FOR_A_GPU
-from gpuprofile.doctor.facts import VENDORS, Setting
+from gpuprofile.doctor.facts import JAX_PLATFORMS, VENDORS, Setting
 from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene, all_cards, named
 from gpuprofile.errors import GpuProfileError
@@ -235,7 +235,7 @@ def jax_platform(scene: Scene) -> Iterator[Finding]:
     variables, host = scene.facts.setting.variables, scene.facts.host
     if not scene.build or scene.build.framework != "jax" or scene.on_cpu or scene.has_run_on_gpu:
         return
-    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
+    for name in JAX_PLATFORMS:
         if keeps_jax_off(scene, name, value := variables.get(name, "")):
             remedy = Remedy("unset it; JAX takes the GPU by itself", unset_variable(name, host))
             yield Finding("platform-forced", f"{name}={value} keeps JAX off the card", (), remedy)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpuprofile.doctor.facts import DISABLE, Problem, Setting
+from gpuprofile.doctor.facts import DISABLE, JAX_PLATFORMS, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.resolver import selector_of
@@ -20,8 +20,7 @@ VARIABLES = (
     ORDER,
     "NVIDIA_VISIBLE_DEVICES",
     "NVIDIA_DRIVER_CAPABILITIES",
-    "JAX_PLATFORMS",
-    "JAX_PLATFORM_NAME",
+    *JAX_PLATFORMS,
     "XLA_CLIENT_MEM_FRACTION",
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "TF_MIN_GPU_MULTIPROCESSOR_COUNT",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, cast
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.collect.elf import Links, read_links
@@ -12,7 +12,6 @@ from gpuprofile.doctor.facts import Backend, Build, Library
 from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.sysfs import listing
 
-_OTHER_DEVICES = r"tensorflow_(?:directml(?:_plugin)?|metal)"
 _CUDA_HEADERS = "include/external/local_config_cuda/cuda/cuda"
 
 
@@ -62,10 +61,9 @@ def _backend(
         return "cuda"
     if info.get("is_rocm_build") or "tensorflow-rocm" in build.distributions:
         return "rocm"
-    if packages.anywhere("intel_extension_for_tensorflow"):
-        return "xpu"
-    if packages.anywhere(_OTHER_DEVICES):
-        return None
+    for row in tables.RELEASES["tensorflow"]["other_devices"]:
+        if packages.anywhere(row["plugins"]):
+            return cast(Backend | None, row.get("backend"))
     if "is_cuda_build" in info or "tensorflow-cpu" in build.distributions:
         return "cpu"
     if header.get("TF_CUDA_VERSION") or "tensorflow-gpu" in build.distributions:

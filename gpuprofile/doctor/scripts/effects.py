@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from gpuprofile.doctor.facts import JAX_PLATFORMS
 from gpuprofile.doctor.scripts import calls
 from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
 from gpuprofile.doctor.scripts.shell import ShellReader
 from gpuprofile.doctor.scripts.trace import (
-    JAX_PLATFORMS,
     NUMBERS,
     OUTSIDE,
     UNKNOWN,

@@ -4,11 +4,10 @@ import difflib
 import re
 from typing import Any, NamedTuple
 
-from gpuprofile.doctor.facts import Script, Step
+from gpuprofile.doctor.facts import JAX_PLATFORMS, Script, Step
 from gpuprofile.startup import CUDA, ORDER
 
 CONTAINERS_MASK = "NVIDIA_VISIBLE_DEVICES"
-JAX_PLATFORMS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 WATCHED = (ORDER, *JAX_PLATFORMS)  # the other variables that change which card a program gets
 NUMBERS = "NUMBERS"  # stands in a fix for the cards, until they are known
 _NUMBERED_DEVICE = re.compile(r"(?i)(?:cuda|gpu|.*/(?:device:)?gpu):([0-9]{1,4})")
