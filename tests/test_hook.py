@@ -8,6 +8,7 @@ import pytest
 
 from gpuprofile.startup.cache import MAX_ENTRIES, write_entry
 from support.install import make_venv
+from support.rigs import need_root
 from support.world import MASK, RTX_4090, STATE, eventually, is_gone
 
 PRINT_MASK = f"import os; print(os.environ.get('{MASK}'))"
@@ -248,3 +249,73 @@ def test_a_copy_does_nothing_once_its_owner_is_gone(world):
     assert mask_and_noise(world, python=other / "bin/python") == ("None", "")
     shutil.rmtree(owner)
     assert mask_and_noise(world, python=other / "bin/python") == ("None", "")
+
+
+def test_a_start_inside_a_job_is_warm_whichever_job_left_the_outcome(world):
+    world.default("gpu:0")
+    start = ["run", "gpu:1", "--", "python", "-X", "importtime", "-c", PRINT_MASK]
+    world.gp(*start)
+    done = world.gp(*start)
+    assert (done.stdout, "_gpuprofile_startup." in done.stderr) == ("1\n", False)
+
+
+def test_a_prompt_and_a_python_share_one_answer(world):
+    world.default("gpu:RTX 4090")
+    world.run("bash", "-c", 'eval "$(gpuprofile init bash)"')
+    assert (mask_and_noise(world), len(world.driver_calls())) == (("1", ""), 1)
+
+
+def test_one_process_s_trouble_is_not_served_to_the_others(world):
+    world.default("gpu:RTX 4090")
+    few_files = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (6, 6))}
+    assert "no device was chosen" in mask_and_noise(world, **few_files)[1]
+    assert mask_and_noise(world, env={"LD_LIBRARY_PATH": None})[0] == "None"
+    assert mask_and_noise(world) == ("1", "")
+
+
+def test_a_projects_own_module_does_not_break_the_resolver(world):
+    world.default("cpu")
+    folder = world.write("src/typing.py", "import nothing_here").parent
+    assert mask_and_noise(world, env={"PYTHONPATH": folder}) == ("-1", "")
+
+
+@pytest.mark.parametrize("hold", ["", "import multiprocessing.popen_fork; "])
+def test_the_cards_are_checked_again_before_a_framework_uses_them(world, hold):
+    world.machine("server-8x-h100")
+    world.framework("torch")
+    world.default("gpu:5")
+    assert mask_and_noise(world)[0] == "5"
+    world.edit_machine("gpu 3", state="lost")
+    assert world.environ(f"{hold}import torch")[MASK] == mask_and_noise(world)[0] == world.uuid(5)
+
+
+def test_a_message_that_cannot_be_written_changes_no_exit_status(world):
+    world.project("gpu:9")
+    assert world.run("sh", "-c", "python -c pass 2>/dev/full; echo $?").stdout == "0\n"
+
+
+def test_a_value_that_the_locale_cannot_spell_arrives_as_utf_8(world):
+    world.default("cpu", 'env = { RUN = "模型" }')
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    show = ["python", "-c", f"import os; os.system('printenv RUN {MASK}')"]
+    for command in (show, ["gpuprofile", "run", "default", "--", *show]):
+        for env in ({}, ascii_only, ascii_only):
+            assert world.run(*command, env=env).stdout == "模型\n-1\n"
+
+
+def test_root_in_a_users_home_keeps_the_users_variables(world):
+    need_root("be in another user's home")
+    store = world.default("cpu")
+    exported = world.environ()
+    os.chown(store, 54321, 54321)
+    assert mask_and_noise(world, env=exported) == ("-1", "")
+
+
+def test_the_trace_says_what_was_read_and_why_it_chose(world):
+    world.default("gpu:0")
+    world.project("gpu:1")
+    assert mask_and_noise(world) == ("1", "")
+    mask, trace = mask_and_noise(world, env={"GPUPROFILE_DEBUG": "1"})
+    assert mask == "1"
+    for words in (str(world.store), "answer='cached'", "chose: source='project' device='gpu:1'"):
+        assert words in trace

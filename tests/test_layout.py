@@ -26,11 +26,11 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 # Inside startup/. The warm path, `__init__`, is both the door and the floor: it loads the others on demand.
 ROOMS = [
     ["frameworks", "copying"],
-    ["program", "starting"],
+    ["program", "starting", "guard"],
     ["flow", "asking", "queue"],
     ["rules", "helper", "cache"],
     ["formats", "system"],
-    ["values", "text"],
+    ["values", "text", "masks"],
 ]
 ROOM_DEPTH = {name: depth for depth, names in enumerate(ROOMS) for name in names}
 STARTUP = ROOT / "gpuprofile/startup"

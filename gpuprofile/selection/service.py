@@ -19,7 +19,7 @@ def resolve(question: Question, files: list[File], patience: float) -> Answer:
     """The files come with the question, so that the answer is of exactly the bytes that it is cached under."""
     with Machine(patience) as machine:
         answer = Resolver(Sources(files), machine, hurried=True).ask(question)
-    return answer.replace(maker=maker_stamp(__file__))
+    return answer.replace(from_driver=machine.was_read, maker=maker_stamp(__file__))
 
 
 def settle(choice: Choice, extras: dict[str, str | None], files: list[File]) -> Answer:

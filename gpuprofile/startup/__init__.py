@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         files: "list[File]"
         choice: "dict[str, str]"
         release: "Callable[[], None] | None"  # gives up this process's claim
+        guarded: bool  # whether the rules hear of the program's assignments now
 
         def find_spec(self, __name: str, __path: Any, __target: Any = None) -> "ModuleSpec | None": ...
 
@@ -135,6 +136,10 @@ def find_files(places: "list[str]", prefix: str = "", script: str = "") -> "list
         path = folder + sep + "config.toml"
         content = read_file(path, True)
         if content is not None:
+            if sys.platform == "win32" and role == "system":
+                from .system.folders import windows_trusts
+
+                content = content if windows_trusts(path) else UNTRUSTED
             files.append((role, path, content))
     return files
 
@@ -151,6 +156,12 @@ def boot_id() -> bytes:
     text = os.read(descriptor, 36)
     os.close(descriptor)
     return text
+
+
+def reader() -> "tuple[object, ...]":
+    """Who a cache entry is true for. A container, or another library path, may show other cards."""
+    sight = getenv("NVIDIA_VISIBLE_DEVICES"), getenv("LD_LIBRARY_PATH"), getenv("GPUPROFILE_SYSROOT")
+    return FORMAT, USER, HOST, sys.getfilesystemencoding(), sight
 
 
 def checksum(data: bytes) -> bytes:
@@ -192,13 +203,42 @@ def new_hook(owner: "tuple[str, str]", prefix: str = "", script: str = "") -> "H
     return hook
 
 
+def install_guard(hook: "Hook") -> None:
+    """Have the rules hear of each change to a mask. It is here since a module of its own would cost 2%."""
+
+    def watch(owner: object, method: str, name_at: int) -> None:
+        change: Any = getattr(owner, method, None)
+
+        def watched(*arguments: "Any") -> None:
+            name = ascii(arguments[name_at])
+            if hook.guarded and ("_DEVICE" in name or "_MASK" in name):
+                from .guard import checked
+
+                checked(hook, change, arguments)
+            else:
+                change(*arguments)
+
+        if change:  # before 3.9, Windows has no unsetenv
+            setattr(owner, method, watched)
+
+    if not hasattr(hook, "said"):
+        vars(hook)["said"] = set()
+        watch(type(os.environ), "__setitem__", 1)
+        watch(type(os.environ), "__delitem__", 1)
+        watch(os, "putenv", 0)
+        watch(os, "unsetenv", 0)
+    hook.guarded = True
+
+
 def apply(hook: "Hook", outcome: "dict[str, Any]") -> None:
-    hook.choice = outcome["choice"]
+    hook.choice, hook.guarded = outcome["choice"], False
     for name, value in outcome["changes"].items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+    if outcome["guarded"]:
+        install_guard(hook)
     for note in outcome["notes"]:
         from .text import say
 
@@ -223,16 +263,20 @@ def start(python: str = "", launcher: str = __file__) -> None:
         hook = new_hook((python, launcher), sys.prefix, script)
         # A new list, and only a mark in `sys`: what outlives their clearing costs 1% at shutdown.
         sys.meta_path = [hook, *sys.meta_path]
-        inherited = [getenv("GPUPROFILE"), getenv(STATE), getenv(CUDA)]
+        inherited = [getenv("GPUPROFILE"), getenv(STATE).partition(":hold=")[:2], getenv(CUDA)]
         places = folders()
         hook.files = files = find_files(places, sys.prefix, script)
-        if files or inherited[0] or inherited[1]:
+        if files or inherited[0] or getenv(STATE):
             installed = os.stat(launcher)  # an upgrade rewrites this file
-            about = marshal.dumps((FORMAT, USER, HOST, hook.owner, inherited, sum(files, ())[1::3]), 2)
+            about = marshal.dumps((reader(), hook.owner, inherited, sum(files, ())[1::3]), 2)
             key = marshal.dumps((about, installed.st_mtime_ns, installed.st_ino, files), 2)
             path = places[2] + os.sep + checksum(about).hex()
-            entry = read_entry(path, key)
-            if entry and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]:
+            entry = None if getenv("GPUPROFILE_DEBUG") else read_entry(path, key)
+            if (
+                entry
+                and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]
+                and not getenv("GPUPROFILE_DEBUG")
+            ):
                 apply(hook, entry["outcome"])
             else:
                 from .starting import work_out

@@ -7,9 +7,10 @@ import os
 import sys
 import time
 
-from . import FORMAT, HOST, USER, checksum, find_files, folders, getenv, read_entry
+from . import checksum, find_files, folders, getenv, read_entry, reader
 from .cache import cache_folder, write_entry
 from .formats import plain, read_answer
+from .text import trace
 from .values import Answer, Plan
 
 TYPE_CHECKING = False
@@ -29,6 +30,7 @@ class CachedResolver:
         self.files = find_files(folders(), prefix, script)
         self.answers: list[Answer] = []  # all that it has given
         self.may_start_helper = True
+        self.checks_cards = False  # asks the driver again, as a framework is about to use them
         self.withdraws = False  # answers as if nothing were stored, so that what is ours is taken back
 
     def ask(self, question: Question) -> Answer:
@@ -42,21 +44,24 @@ class CachedResolver:
         # The key names the install and not the asker, so that a prompt and every Python share the answer.
         install = os.path.dirname(self.python or sys.executable or "")
         paths = [path for _, path, _ in self.files]
-        about = marshal.dumps((FORMAT, USER, HOST, install, plain(question), paths), 2)
+        about = marshal.dumps((reader(), install, plain(question), paths), 2)
         key = marshal.dumps((about, self.files), 2)
         folder = cache_folder()
         path = os.path.join(folder or folders()[2], checksum(about).hex())
         answer = _recall(path, key)
-        if answer or not self.may_start_helper:
+        trace("read", files=paths, answer="cached" if answer else "not cached")
+        if not self.may_start_helper or (answer and not (self.checks_cards and answer.from_driver)):
             return answer or Answer(expires=0)
-        turn = _wait_for_turn(folder) if folder else None
+        turn = _wait_for_turn(folder) if folder and not answer else None
         try:
-            answer = _recall(path, key)
-            if answer is None:
-                answer = _from_helper(self.python, question, self.files)
-                if folder:
-                    write_entry(path, key, plain(answer))
-            return answer
+            fresh = _recall(path, key) if turn is not None else None
+            if fresh is None:
+                fresh = _from_helper(self.python, question, self.files)
+                if answer and fresh.expires is not None:
+                    return answer  # a silent driver has nothing better to say
+                if folder and fresh.expires != 0:
+                    write_entry(path, key, plain(fresh))
+            return fresh
         finally:
             if turn is not None:
                 os.close(turn)
@@ -104,4 +109,4 @@ def _from_helper(python: str, question: Question, files: list[File]) -> Answer:
             )
     except HelperError as error:
         problem = f"no device was chosen: {error} (try: gpuprofile doctor)"
-        return Answer([Plan(problem=problem)], expires=time.time() + 60)
+        return Answer([Plan(problem=problem)], expires=0)  # this process's trouble may be no other's

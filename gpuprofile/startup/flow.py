@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 
-from . import MASKS
+from . import MASKS, UNTRUSTED, folders, read_file
 from .formats import read_record
 from .rules import decide
 from .rules.inheritance import Inheritance
 from .rules.schedulers import find_job
-from .values import Answer, Question, SchedulerJob
+from .text import trace
+from .values import Answer, Question, Record, SchedulerJob
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Collection, Mapping, Protocol
 
-    from .values import Outcome, Record
+    from .values import Outcome
 
     class Resolves(Protocol):
         def ask(self, question: Question) -> Answer: ...
@@ -26,6 +27,8 @@ def read(
 ) -> Inheritance:
     """The facts for the rules. `record` stands in for the environment's own."""
     record = record or read_record(environ)
+    if record.assignments and not record.hold and _is_anothers_home():
+        record = Record()
     job = find_job(environ, record)
     if job.doubtful_node and not resolver.ask(Question("slurm", job.doubtful_node)).managed:
         job = SchedulerJob()
@@ -36,10 +39,31 @@ def read(
     return Inheritance(environ, record, job, counted, request)
 
 
+def _is_anothers_home() -> bool:
+    """Under `sudo -E` we may not read the store that the variables came from, so they stay as they are."""
+    _, user_folder, _ = folders()
+    return read_file(os.path.join(user_folder, "config.toml"), private=True, limit=0) is UNTRUSTED
+
+
+def resolve(found: Inheritance, resolver: Resolves) -> Answer:
+    question = found.question
+    answer = resolver.ask(question) if question else Answer()
+    is_strict = any(plan.choice.strict for plan in answer.plans if not plan.problem)
+    if is_strict and found.foreign and found.request is None and not (found.job.name or found.is_ray_worker):
+        return resolver.ask(Question("choose", found.variable))  # its cards count after all
+    return answer
+
+
 def choose(
     environ: Mapping[str, str], resolver: Resolves, holder: int = 0, record: Record | None = None
 ) -> Outcome:
     """What the sources come to, with nothing picked. A new request is held by `holder`, or this process."""
     found = read(environ, resolver, record=record)
-    question = found.question
-    return decide(found, resolver.ask(question) if question else Answer(), holder or os.getpid())
+    trace("inherited", foreign=found.foreign, ours=list(found.withdrawn), variable=found.variable)
+    trace("running under", job=found.job.name, hold=found.hold and found.hold.pid)
+    answer = resolve(found, resolver)
+    for plan in answer.plans:
+        trace("source", name=plan.choice.source, path=plan.choice.path, device=plan.choice.device)
+    outcome = decide(found, answer, holder or os.getpid())
+    trace("chose", source=outcome.choice.source, device=outcome.choice.device, changes=outcome.changes)
+    return outcome

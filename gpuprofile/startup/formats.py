@@ -37,9 +37,19 @@ def read_fields(text: str | None) -> dict[str, str]:
     return fields
 
 
+def encodable(text: str) -> str:
+    """Text that this locale cannot spell reaches the environment as UTF-8, as it stands in its file."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+    return text
+
+
 def write_fields(fields: Mapping[str, str]) -> str | None:
     def escaped(value: str) -> str:
-        return "".join(chr(byte) if chr(byte) in SAFE else f"+{byte:02x}" for byte in os.fsencode(value))
+        data = os.fsencode(encodable(value))
+        return "".join(chr(byte) if chr(byte) in SAFE else f"+{byte:02x}" for byte in data)
 
     return "1" + "".join(f":{key}={escaped(value)}" for key, value in fields.items()) if fields else None
 
@@ -70,7 +80,7 @@ def write_record(record: Record) -> str | None:
         if assignment.before is not None:
             fields[f"was.{name}"] = assignment.before
     fields.update(_given(variable=record.variable, job=record.job))
-    if record.hold:
+    if record.hold:  # last but for the claim: the warm path knows a held record by what stands before the pid
         fields.update({f"choice.{key}": value for key, value in plain(record.hold.choice).items()})
         fields["hold"] = str(record.hold.pid)
     return write_fields({**fields, **plain(record.claim or {})})

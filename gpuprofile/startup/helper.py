@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 MARKER = b"gpuprofile-%d " % FORMAT
 
-# `-c` puts the working folder first on the path, and a cloned repository must not be imported.
+# `-c` puts the working folder first on the path, and a cloned repository must not be imported. PYTHONPATH
+# may be how gpuprofile is found, but it comes last, so that a project's typing.py cannot break the child.
 BOOTSTRAP = (
-    "import sys; sys.path[:] = [p for p in sys.path if p]; from gpuprofile.helper import serve; serve()"
+    "import sys; sys.path[:] = filter(None, sys.path + sys.argv[1:]);"
+    " from gpuprofile.helper import serve; serve()"
 )
 
 
@@ -67,18 +69,14 @@ class Helper:
     def __init__(self, python: str = "", environ: Mapping[str, str] | None = None) -> None:
         environ = os.environ if environ is None else environ
         # Python's variables were meant for the user's program, and perhaps for another version.
-        keep = (
-            () if python or sys.flags.ignore_environment else ("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
-        )
+        is_own = not (python or sys.flags.ignore_environment)
+        keep = ("PYTHONHOME", "PYTHONUSERBASE") if is_own else ()
+        path = filter(os.path.isabs, environ.get("PYTHONPATH", "").split(os.pathsep)) if is_own else ()
         child = {k: v for k, v in environ.items() if k in keep or not k.startswith(("PYTHON", "__PYVENV"))}
-        if "PYTHONPATH" in child:
-            child["PYTHONPATH"] = os.pathsep.join(
-                filter(os.path.isabs, child["PYTHONPATH"].split(os.pathsep))
-            )
         child["GPUPROFILE_DISABLE"] = "1"
         self._received = b""
         try:
-            self._process = Process([python or this_python(), "-c", BOOTSTRAP], child)
+            self._process = Process([python or this_python(), "-c", BOOTSTRAP, *path], child)
         except OSError as error:
             raise HelperError(f"cannot start {python or this_python()}: {error.strerror}") from None
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 
-from . import apply
+from . import STATE, apply
 from .asking import CachedResolver
 from .cache import cache_folder, write_entry
 from .flow import choose
-from .formats import outcome_entry, plain, read_record
+from .formats import outcome_entry, plain, read_record, write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from . import Hook
+    from .values import Outcome
 
 
 class _Traced:
@@ -40,8 +41,14 @@ def work_out(hook: Hook, path: str, key: bytes) -> None:
     resolver = CachedResolver(python, hook.prefix, hook.script)
     traced: Any = _Traced()
     outcome = choose(traced, resolver)
-    # A hold or a job is over too soon to be worth an entry.
-    passing = read_record(os.environ).hold or outcome.choice.source == "scheduler"
-    if not passing and resolver.files == hook.files and cache_folder() == os.path.dirname(path):
-        write_entry(path, key, outcome_entry(outcome, traced.names, resolver.answers))
+    if _lasts(outcome, resolver) and resolver.files == hook.files and cache_folder() == os.path.dirname(path):
+        write_entry(path, key, outcome_entry(outcome, list(traced.names), resolver.answers))
     apply(hook, plain(outcome))
+
+
+def _lasts(outcome: Outcome, resolver: CachedResolver) -> bool:
+    """Whether a later start could use it. One entry serves every job that holds the same choice."""
+    if outcome.choice.source == "scheduler" or any(answer.expires == 0 for answer in resolver.answers):
+        return False
+    record = read_record(os.environ)
+    return not record.hold or (STATE not in outcome.changes and write_record(record) == os.environ[STATE])

@@ -1,14 +1,26 @@
 """Messages, and other people's text made safe to print in them."""
 
+import os
 import sys
 
 
 def say(message: str) -> None:
+    """A line that cannot be written is dropped. Left in Python's buffer, it would change the exit status."""
+    line = f"gpuprofile: {message}\n"
     try:
-        sys.stderr.write(f"gpuprofile: {message}\n")
-        sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):  # stderr is closed, or None under pythonw
+        if sys.stderr is sys.__stderr__ and sys.platform != "win32":
+            os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))
+        else:
+            sys.stderr.write(line)
+            sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):  # stderr is full or closed, or None under pythonw
         pass
+
+
+def trace(step: str, **facts: object) -> None:
+    """For GPUPROFILE_DEBUG. A step with no facts to show is left out."""
+    if os.environ.get("GPUPROFILE_DEBUG") and any(facts.values()):
+        say(f"debug: {step}: " + " ".join(f"{name}={fact!a}" for name, fact in facts.items() if fact))
 
 
 def printable(text: str) -> str:

@@ -45,6 +45,11 @@ class Choice(Value):
     pending: str | None = None  # "pick" for an `auto` with no card yet, "name" while the driver is awaited
     instead_of: str | None = None  # the device that a Slurm job with no GPU would have had
     keys: Mapping[str, str] = {}  # the profile's other keys, in their canonical spelling
+    uuids: str | None = None  # under `strict`, the chosen NVIDIA cards
+
+    @property
+    def strict(self) -> bool:
+        return "strict" in self.keys
 
     @property
     def memory(self) -> str | None:
@@ -163,6 +168,7 @@ class Answer(Value):
     managed: bool = True  # by Slurm
     boot: bytes | None = None  # the boot that it holds for, if it depends on the hardware
     expires: float | None = None  # if it was given without the driver
+    from_driver: bool = False  # NVIDIA's driver was asked, and may answer otherwise later
     maker: tuple[str, int, int] | None = None  # a file of the install that gave it, which an upgrade rewrites
 
 
@@ -172,6 +178,7 @@ class Outcome(Value):
     changes: Changes
     choice: Choice
     notes: Sequence[str] = ()
+    guarded: bool = False  # the rules want to hear when the program assigns a mask
 
 
 class Terms(Value):

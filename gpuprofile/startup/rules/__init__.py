@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .. import MASKS, ORDER, STATE
-from ..formats import write_record
+from .. import CUDA, MASKS, ORDER, STATE
+from ..formats import encodable, write_record
 from ..values import Assignment, Choice, Hold, Outcome, Plan, Record
+from .strict import TOLD, confined, confinement_notes, hides_all, override_note, overriding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,16 +18,34 @@ if TYPE_CHECKING:
 def decide(found: Inheritance, answer: Answer, holder: int) -> Outcome:
     """`answer` is to `found.question`, and `holder` is the process that a request belongs to."""
     plan, notes = _first_that_works(answer.plans)
+    if plan.choice.strict:
+        plan = plan.replace(choice=plan.choice.replace(uuids=plan.masks.by_uuid.get(CUDA)))
     if found.request is not None and not (plan.problem and found.hold):
-        return _requested(found, plan, holder).replace(notes=notes)
-    if found.hold:
-        return _held(found, found.hold.choice).replace(notes=notes)
-    if not (found.foreign or found.job.name):
-        return _assigning(found, {**plan.extras, **_masks(found, plan)}, plan.choice).replace(notes=notes)
-    if found.variable_is_new and plan.choice.source == "variable":
-        winner = ", ".join(f"{name}={mask!a}" for name, mask in found.foreign.items()) or "this scheduler job"
-        notes.append(f"GPUPROFILE={found.variable!a} loses to {winner} (try: gpuprofile run)")
-    return _outranked(found, plan, answer.cpu).replace(notes=notes)
+        outcome = _requested(found, plan, holder)
+    elif found.hold:
+        outcome = _held(found, found.hold.choice)
+    elif not (found.foreign or found.job.name):
+        outcome = _assigning(found, {**_masks(found, plan), **plan.extras}, plan.choice)
+    elif plan.choice.strict and (plan.masks.usual or plan.choice.pending):
+        outcome = _strict(found, plan)
+    else:
+        outcome = _outranked(found, plan, answer.cpu)
+    was_requested = found.request is not None or bool(found.hold and found.hold.choice.source == "run")
+    return outcome.replace(notes=[*notes, *outcome.notes], guarded=was_requested or outcome.choice.strict)
+
+
+def after_assignment(environ: Mapping[str, str], record: Record, choice: Choice) -> Outcome:
+    """The program has just assigned or removed a mask or the order."""
+    deciding = record.hold.choice if record.hold else choice
+    if deciding.strict:
+        kept = confined(environ, record.ours, deciding)
+        theirs = {name: environ.get(name) for name in kept}
+        changes: Changes = {name: value for name, value in kept.items() if value != theirs[name]}
+        return Outcome(changes, choice, confinement_notes(theirs, kept, deciding), guarded=True)
+    masks = overriding(environ, record.ours, deciding)
+    if masks:
+        return Outcome({TOLD: masks}, choice, [override_note(masks, deciding)], guarded=True)
+    return Outcome({}, choice, guarded=True)
 
 
 def _first_that_works(plans: Sequence[Plan]) -> tuple[Plan, list[str]]:
@@ -46,7 +65,7 @@ def _first_that_works(plans: Sequence[Plan]) -> tuple[Plan, list[str]]:
 def _requested(found: Inheritance, plan: Plan, holder: int) -> Outcome:
     """Rule 5: a request's masks replace the foreign ones, and it is held."""
     masks = _masks(found, plan)
-    variables = {**plan.extras, **dict.fromkeys(found.foreign if masks else ()), **masks}
+    variables = {**dict.fromkeys(found.foreign if masks else ()), **masks, **plan.extras}
     held = Record(hold=Hold(holder, plan.choice), claim=plan.claim or found.bounds.claim)
     return _assigning(found, variables, plan.choice, held)
 
@@ -58,20 +77,58 @@ def _held(found: Inheritance, choice: Choice) -> Outcome:
         yields = found.overridden and name in (*MASKS, ORDER)
         if not yields and (name in wanted or name not in found.environ):
             wanted[name] = value
-    if found.overridden and choice.source != "scheduler":
-        choice = Choice("mask", profile=choice.profile, keys=choice.keys)
-    return Outcome(_differences(found, wanted), choice)
+    notes, overridden = [], found.overridden
+    if choice.strict:
+        theirs = _theirs(found.environ)
+        kept = confined(theirs, found.record.ours, choice)
+        wanted.update(kept)
+        notes = confinement_notes(theirs, kept, choice)
+        overridden = overridden and any(
+            wanted.get(name) != found.record.ours.get(name) for name in found.foreign
+        )
+    elif overridden:
+        masks = overriding(found.environ, found.record.ours, choice)
+        if masks:
+            wanted[TOLD], notes = masks, [override_note(masks, choice)]
+    if overridden and choice.source != "scheduler":
+        choice = _under("mask", choice)
+    return Outcome(_differences(found, wanted), choice, notes)
+
+
+def _theirs(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: environ[name] for name in (*MASKS, ORDER) if name in environ}
+
+
+def _under(source: str, choice: Choice) -> Choice:
+    """A choice whose device something else decides. Its other keys still apply."""
+    return Choice(source, profile=choice.profile, keys=choice.keys, uuids=choice.uuids)
+
+
+def _strict(found: Inheritance, plan: Plan) -> Outcome:
+    """A stored `strict` choice meets a foreign mask. The record keeps all its cards, for later masks."""
+    masks = _masks(found, plan)
+    if not masks and not hides_all(found.foreign):  # no card is known yet, so none can be named
+        return _assigning(found, {**plan.extras, **dict.fromkeys(found.foreign)}, plan.choice)
+    kept = confined(found.foreign, masks, plan.choice)
+    is_whole = masks and all(masks.get(name) == value for name, value in kept.items())
+    outcome = _assigning(
+        found, {**masks, **plan.extras}, plan.choice if is_whole else _under("mask", plan.choice)
+    )
+    notes = confinement_notes(found.foreign, kept, plan.choice) if found.overridden else []
+    return Outcome(_differences(found, {**outcome.changes, **kept}), outcome.choice, notes)
 
 
 def _outranked(found: Inheritance, plan: Plan, cpu: Mapping[str, str | None]) -> Outcome:
     """Rules 1 and 4: a foreign mask or a scheduler decides the device. The other keys still apply."""
     source = "mask" if found.foreign and not found.job.allocated else "scheduler"
-    choice = Choice(source, profile=plan.choice.profile, keys=plan.choice.keys)
+    choice, variables, notes = _under(source, plan.choice), plan.extras, []
     given_no_gpu = found.job.name.startswith("slurm") and not (found.foreign or found.job.allocated)
     if given_no_gpu and plan.choice.device not in (None, "unmanaged"):
-        choice = choice.replace(device="cpu", instead_of=plan.choice.device)
-        return _assigning(found, {**plan.extras, **cpu}, choice)
-    return _assigning(found, plan.extras, choice)
+        choice, variables = choice.replace(device="cpu", instead_of=plan.choice.device), {**cpu, **variables}
+    if found.variable_is_new and plan.choice.source == "variable":
+        winner = ", ".join(f"{name}={mask!a}" for name, mask in found.foreign.items()) or "this scheduler job"
+        notes = [f"GPUPROFILE={found.variable!a} loses to {winner} (try: gpuprofile run)"]
+    return _assigning(found, variables, choice).replace(notes=notes)
 
 
 def _masks(found: Inheritance, plan: Plan) -> Mapping[str, str | None]:
@@ -87,8 +144,8 @@ def _assigning(
     wanted, assignments = dict(found.withdrawn), dict(found.displaced)
     for name, value in variables.items():
         if found.theirs(name) is None or name in MASKS:
-            wanted[name] = value
-            assignments[name] = Assignment(value, found.theirs(name))
+            wanted[name] = value and encodable(value)
+            assignments[name] = Assignment(wanted[name], found.theirs(name))
     record = (held or Record()).replace(assignments=assignments, variable=found.variable)
     wanted[STATE] = None if record == Record() else write_record(record.replace(job=found.job.name))
     return Outcome(_differences(found, wanted), choice)

@@ -68,12 +68,16 @@ class Inheritance:
         return Bounds(self.foreign, self.theirs(ORDER) or "", self.job.name, claim)
 
     @property
+    def is_ray_worker(self) -> bool:
+        """It is given its mask later, counted in the mask that it starts with."""
+        return "RAY_RAYLET_PID" in self.environ
+
+    @property
     def question(self) -> Question | None:
         """What the rules need to be told. Under a hold, the record says it all."""
         if self.request is not None:
             return Question("request", self.request, self.bounds)
         if self.hold:
             return None
-        # A Ray worker is given its mask later, counted in the mask that it starts with.
-        decided = self.foreign or self.job.name or "RAY_RAYLET_PID" in self.environ
+        decided = self.foreign or self.job.name or self.is_ray_worker
         return Question("keys" if decided else "choose", self.variable)

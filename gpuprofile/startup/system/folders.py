@@ -1,6 +1,7 @@
 """What the warm path does differently on Windows and macOS. On Linux, even unused code would cost each start."""
 
 import os
+import sys
 import time
 
 from .. import getenv
@@ -10,6 +11,30 @@ def windows_folders() -> "list[str]":
     local = getenv("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
     shared = getenv("PROGRAMDATA") or r"C:\ProgramData"
     return [shared + r"\gpuprofile", local + r"\gpuprofile", local + r"\gpuprofile\Cache"]
+
+
+def windows_trusts(path: str) -> bool:
+    """Any user may create files in ProgramData, so the file and its folder must be an administrator's, or ours."""
+    trusted = {"S-1-5-18", "S-1-5-32-544", _windows_owner(os.path.expanduser("~"))} - {None}
+    return {_windows_owner(path), _windows_owner(os.path.dirname(path))} <= trusted
+
+
+def _windows_owner(path: str) -> "str | None":
+    assert sys.platform == "win32"
+    import ctypes
+
+    security, free = ctypes.windll.advapi32, ctypes.windll.kernel32.LocalFree
+    owner, descriptor, text = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_wchar_p()
+    file_object = owner_information = 1
+    if security.GetNamedSecurityInfoW(
+        path, file_object, owner_information, ctypes.byref(owner), None, None, None, ctypes.byref(descriptor)
+    ):
+        return None
+    security.ConvertSidToStringSidW(owner, ctypes.byref(text))
+    name = text.value
+    free(text)
+    free(descriptor)
+    return name
 
 
 def macos_folders(home: str) -> "list[str]":

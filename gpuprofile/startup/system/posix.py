@@ -82,9 +82,13 @@ class Process:
 
     def read(self, seconds: float) -> bytes | None:
         """Some output, b"" at its end, or None if none came in time."""
-        poll = select.poll()
-        poll.register(self._output, select.POLLIN)
-        return os.read(self._output, 1 << 16) if poll.poll(seconds * 1000) else None
+        if hasattr(select, "poll"):  # `select` takes no high descriptor, but some macOS builds have no other
+            poll = select.poll()
+            poll.register(self._output, select.POLLIN)
+            is_ready = bool(poll.poll(seconds * 1000))
+        else:
+            is_ready = any(select.select([self._output], [], [], seconds))
+        return os.read(self._output, 1 << 16) if is_ready else None
 
     def end(self) -> None:
         pid, self._pid = self._pid, 0
