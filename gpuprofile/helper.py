@@ -11,6 +11,8 @@ from gpuprofile.startup.text import printable
 # Hooks that were copied into other interpreters call these by name, so names and arguments stay as they are.
 SERVICES = {
     "nvml": ("gpuprofile.hardware.nvml", "read"),
+    "displays": ("gpuprofile.hardware.nvml", "displays"),
+    "distances": ("gpuprofile.hardware.nvml", "distances"),
     "cuda": ("gpuprofile.hardware.cuda", "read"),
     "resolve": ("gpuprofile.selection.service", "resolve"),
     "settle": ("gpuprofile.selection.service", "settle"),

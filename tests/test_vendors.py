@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.sysfs import GIB, add_amd, add_intel
+from gpuprofile.hardware.machine import without_driver
+from support.sysfs import GIB, add_amd, add_intel, add_outputs
 from support.world import MASK, RTX_3060, eventually
 
 HIP, ROCR, ZE = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
@@ -114,3 +115,38 @@ def test_the_mask_of_a_vendor_with_no_card_here_decides_nothing(world, name):
     world.default("auto")
     assert len(world.sees("import torch", env={name: "0"})) == 1
     assert world.gp("run", "auto", "--", "printenv", name, env={name: "0"}).stdout == "0\n"
+
+
+@pytest.fixture
+def here(world, monkeypatch):
+    """The world, with its /sys read by this process."""
+    monkeypatch.setenv("GPUPROFILE_SYSROOT", str(world.sysroot))
+    return world
+
+
+STRIX_HALO = {"gfx": 110501, "mem_info_gtt_total": 96 * GIB, "mem_info_gtt_used": 3 * GIB}
+
+
+@pytest.mark.parametrize(
+    ("facts", "integrated", "total", "used"),
+    [
+        ({**STRIX_HALO, "vram": GIB // 2}, True, 96, 3),
+        ({**STRIX_HALO, "vram": 96 * GIB, "used": GIB, "mem_info_gtt_total": 16 * GIB}, True, 96, 1),
+        ({"vram": GIB, "mem_info_vram_vendor": "unknown", "mem_info_gtt_used": 0}, True, 16, 0),
+        ({"vram": 4 * GIB, "mem_info_vram_vendor": "samsung"}, False, 4, 0),
+    ],
+)
+def test_an_apu_has_the_memory_that_it_computes_in(here, facts, integrated, total, used):
+    add_amd(here, 1, 0xC1, **facts)
+    (card,) = without_driver().cards
+    assert (card.integrated, card.memory_total, card.memory_used) == (integrated, total * GIB, used * GIB)
+
+
+def test_sysfs_tells_which_card_drives_a_display(here):
+    for node in (1, 2, 3):
+        add_amd(here, node, node)
+    add_intel(here, "0000:00:02.0")
+    add_outputs(here, "0000:01:00.0", "disconnected", "disconnected")
+    add_outputs(here, "0000:02:00.0", "disconnected", "connected")
+    add_outputs(here, "0000:00:02.0", "connected")
+    assert [card.display for card in without_driver().cards] == [False, True, None, True]

@@ -7,6 +7,18 @@ from gpuprofile.hardware.cards import Card, Process
 
 GIB = 1 << 30
 KFD = "/sys/class/kfd/kfd"
+APUS = (
+    "gfx902",
+    "gfx909",
+    "gfx90c",
+    "gfx1033",
+    "gfx1035",
+    "gfx1036",
+    "gfx1103",
+    "gfx1150",
+    "gfx1151",
+    "gfx1152",
+)
 
 
 def read_cards() -> list[Card]:
@@ -27,28 +39,35 @@ def _card(index: int, properties: dict[str, int], gpu_id: str | None) -> Card:
     folder = sysfs.rooted(f"/sys/class/drm/renderD{minor}/device")
     target = properties.get("gfx_target_version", 0)
     architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else "GPU"
-    total = sysfs.read_number(f"{folder}/mem_info_vram_total")
+    own, shared = (sysfs.read_number(f"{folder}/mem_info_{kind}_total") or 0 for kind in ("vram", "gtt"))
+    integrated = _is_integrated(architecture, folder, own, shared)
+    kind = "gtt" if integrated and shared > own else "vram"  # ROCm computes in the larger of the two
     return Card(
         "amd",
         index,
         name=f"{sysfs.model_name(folder) or 'AMD'} ({architecture})",
         uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else None,
         pci=f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}",
-        memory_total=total,
-        memory_used=sysfs.read_number(f"{folder}/mem_info_vram_used"),
+        memory_total=sysfs.read_number(f"{folder}/mem_info_{kind}_total"),
+        memory_used=sysfs.read_number(f"{folder}/mem_info_{kind}_used"),
         utilization=sysfs.read_number(f"{folder}/gpu_busy_percent"),
         processes=_processes(gpu_id),
         denied=sysfs.is_denied(sysfs.render_node(minor)) or sysfs.is_denied(sysfs.rooted("/dev/kfd")),
-        integrated=_is_integrated(folder, total),
+        integrated=integrated,
+        shares_host_memory=kind == "gtt",
+        display=sysfs.drives_display(folder),
     )
 
 
-def _is_integrated(folder: str, vram: int | None) -> bool:
-    """A guess: only an ioctl can tell for certain."""
-    if any(os.path.exists(f"{folder}/{name}") for name in ("mem_info_vram_vendor", "board_info")):
+def _is_integrated(architecture: str, folder: str, own: int, shared: int) -> bool:
+    """For a chip that is not in the list this is a guess: only an ioctl can tell for certain."""
+    if architecture in APUS:
+        return True
+    # Older kernels make this file for every card.
+    has_memory_chips = sysfs.read(f"{folder}/mem_info_vram_vendor") not in (None, "unknown", "N/A")
+    if has_memory_chips or os.path.exists(f"{folder}/board_info"):
         return False
-    shared = sysfs.read_number(f"{folder}/mem_info_gtt_total") or 0
-    return vram is not None and vram <= 4 * GIB and shared >= max(8 * GIB, 4 * vram)
+    return 0 < own <= 4 * GIB and shared >= max(8 * GIB, 4 * own)
 
 
 def _processes(gpu_id: str | None) -> tuple[Process, ...] | None:

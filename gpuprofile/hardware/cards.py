@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 DriverState = Literal[
     "works", "missing", "not-loaded", "mismatch", "denied", "hangs", "crashes", "fails", "unasked"
 ]
+CUDA_ALONE = "the NVIDIA driver has no NVML library, so the use of its cards is not known"
 
 
 class Process(NamedTuple):
-    """A process on a card. `graphics` is true for one that only draws."""
+    """A process on a card. `graphics` is true for a part of the desktop, as against a job."""
 
     pid: int
     memory: int | None = None
@@ -37,6 +38,7 @@ class Card(NamedTuple):
     integrated: bool = False
     shares_host_memory: bool = False
     tiles: int = 1
+    display: bool | None = None  # whether it drives a screen
 
     @property
     def label(self) -> str:
@@ -61,7 +63,7 @@ class Card(NamedTuple):
 
     @property
     def computing(self) -> list[Process]:
-        """The listed processes, but for those that only draw."""
+        """The listed processes, but for the desktop's."""
         return [process for process in self.processes or () if not process.graphics]
 
     @property
@@ -82,6 +84,8 @@ class Driver(NamedTuple):
 
     @property
     def trouble(self) -> str:
+        if self.state == "missing" and self.detail == CUDA_ALONE:
+            return CUDA_ALONE
         return {
             "missing": "no NVIDIA driver is installed",
             "not-loaded": "the NVIDIA driver is not loaded",

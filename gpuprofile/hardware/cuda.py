@@ -1,12 +1,19 @@
 """Asks CUDA's driver library. Only `has_started` is safe in a user's process."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import sys
-from typing import Any
+
+from gpuprofile.startup import CUDA, ORDER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_MULTIPROCESSOR_COUNT = 16
+_MULTIPROCESSOR_COUNT, _INTEGRATED = 16, 18
 
 
 def has_started() -> bool:
@@ -23,8 +30,11 @@ def has_started() -> bool:
         return False
 
 
-def read() -> dict[str, Any]:
-    """Start CUDA under this process's mask. `code` is cuInit's, or None if the library is not found."""
+def read(masked: bool = True) -> dict[str, Any]:
+    """Start CUDA under this process's mask, or none. `code` is cuInit's, or None with no library."""
+    if not masked:
+        os.environ.pop(CUDA, None)
+        os.environ.pop(ORDER, None)
     try:
         driver = ctypes.CDLL(LIBRARY)
     except OSError as error:
@@ -37,16 +47,21 @@ def read() -> dict[str, Any]:
 
 
 def _device(driver: ctypes.CDLL, ordinal: int) -> dict[str, Any]:
-    device, multiprocessors, major, minor = (ctypes.c_int() for _ in range(4))
+    device, multiprocessors, integrated, major, minor = (ctypes.c_int() for _ in range(5))
+    memory = ctypes.c_size_t()
     name, bus = ctypes.create_string_buffer(256), ctypes.create_string_buffer(32)
     driver.cuDeviceGet(ctypes.byref(device), ordinal)
     driver.cuDeviceGetName(name, len(name), device)
     driver.cuDeviceGetPCIBusId(bus, len(bus), device)
     driver.cuDeviceGetAttribute(ctypes.byref(multiprocessors), _MULTIPROCESSOR_COUNT, device)
+    driver.cuDeviceGetAttribute(ctypes.byref(integrated), _INTEGRATED, device)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
     driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
     return {
         "name": name.value.decode(errors="replace"),
         "pci": bus.value.decode(errors="replace").lower()[-12:],
         "multiprocessors": multiprocessors.value,
         "capability": (major.value, minor.value),
+        "memory": memory.value or None,
+        "integrated": bool(integrated.value),
     }

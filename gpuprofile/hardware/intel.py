@@ -29,4 +29,5 @@ def _card(index: int, device: sysfs.BusDevice, minor: int) -> Card:
         integrated=integrated,
         shares_host_memory=integrated,
         tiles=len(tiles) or 1,
+        display=sysfs.drives_display(folder),
     )

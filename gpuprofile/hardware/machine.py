@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuprofile.hardware import amd, intel, sysfs
-from gpuprofile.hardware.cards import Card, Driver, Inventory, Process
+from gpuprofile.hardware.cards import CUDA_ALONE, Card, Driver, Inventory, Process
 from gpuprofile.startup import CUDA, ORDER
 from gpuprofile.startup.helper import (
     Helper,
@@ -14,6 +14,8 @@ from gpuprofile.startup.helper import (
     HelperTimeoutError,
     driver_timeout,
 )
+
+FAR = 7  # beyond any distance that the driver gives
 
 
 def inventory_from(driver: Mapping[str, Any], nvidia: list[dict[str, Any]]) -> Inventory:
@@ -25,6 +27,19 @@ def inventory_from(driver: Mapping[str, Any], nvidia: list[dict[str, Any]]) -> I
         cards.append(Card("nvidia", **{**fields, "processes": processes}))
     on_bus = not cards and any(device.vendor == "nvidia" for device in sysfs.bus_devices())
     return Inventory((*cards, *amd.read_cards(), *intel.read_cards()), Driver(**driver), on_bus)
+
+
+def _cards_by_cuda(devices: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For a driver that has CUDA but no NVML, as JetPack 5 has."""
+    return [
+        {
+            "index": index,
+            **{name: device[name] for name in ("name", "pci", "capability")},
+            "memory_total": device["memory"],
+            "shares_host_memory": device["integrated"],
+        }
+        for index, device in enumerate(sorted(devices, key=lambda device: device["pci"]))
+    ]
 
 
 def without_driver() -> Inventory:
@@ -43,6 +58,7 @@ class Machine:
         self._asked = asked is not None
         self._latest: Inventory | None = None
         self._fastest_first: list[str] | None = None
+        self._distances: dict[tuple[int, int], int | None] | None = None
 
     def read(self) -> Inventory:
         """The machine as it is now."""
@@ -52,12 +68,22 @@ class Machine:
                 self._helper.send("nvml")
             self._asked = False
             driver, cards = self._helper.receive(self.patience, self.waiting_for)
+            if cards:
+                displays = self._ask("displays")
+                cards = [{**card, "display": displays.get(card["index"])} for card in cards]
+            elif driver["state"] == "missing" or sysfs.is_jetson():
+                cards = _cards_by_cuda(self._ask("cuda", False)["devices"])
+                driver = {**driver, "state": "missing", "detail": CUDA_ALONE} if cards else driver
         except HelperError as error:
             self.close()
             state = {HelperTimeoutError: "hangs", HelperCrashError: "crashes"}.get(type(error), "fails")
             driver, cards = {"state": state, "detail": str(error)}, []
         self._latest = inventory_from(driver, cards)
         return self._latest
+
+    def _ask(self, service: str, *arguments: object) -> Any:
+        self._helper = self._helper or Helper()
+        return self._helper.call(service, *arguments, seconds=self.patience, waiting_for=self.waiting_for)
 
     @property
     def inventory(self) -> Inventory:
@@ -83,6 +109,29 @@ class Machine:
             except HelperError:
                 self._fastest_first = []
         return self._fastest_first
+
+    def distance(self, one: Card, other: Card) -> int:
+        """0 over NVLink, then more with each step on the bus, up to FAR. The driver is asked at most once."""
+        if {one.vendor, other.vendor} != {"nvidia"}:
+            return FAR
+        if self._distances is None:
+            try:
+                self._distances = self._ask("distances") if self.inventory.driver.state == "works" else {}
+            except HelperError:
+                self.close()
+                self._distances = {}
+        distance = self._distances.get((min(one.index, other.index), max(one.index, other.index)))
+        return FAR if distance is None else distance
+
+    def cuda_aborts_without_cards(self) -> bool:
+        """Whether starting CUDA under a mask that hides every card kills the program, as on some WSL drivers."""
+        if not sysfs.is_wsl():
+            return False
+        try:
+            self.ask_cuda({**os.environ, CUDA: "-1"})
+        except HelperError as error:
+            return isinstance(error, HelperCrashError)
+        return False
 
     def close(self) -> None:
         self._asked = False

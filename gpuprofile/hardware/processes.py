@@ -2,8 +2,13 @@
 
 import contextlib
 import os
+import re
 import sys
 from typing import NamedTuple
+
+from gpuprofile.hardware import sysfs
+
+ENGINES = ("docker", "podman")
 
 
 class Owner(NamedTuple):
@@ -41,3 +46,24 @@ def lineage(pid: int) -> set[int]:
     with contextlib.suppress(psutil.Error, ValueError, OverflowError):
         return {pid, *(parent.pid for parent in psutil.Process(pid).parents())}
     return {pid}
+
+
+def runs_container(pid: int) -> bool:
+    """Whether the process, or one that it has started, is a container engine's client."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        family = [member.as_dict(["name"])["name"] or "" for member in (process, *process.children(True))]
+    except (psutil.Error, ValueError, OverflowError):
+        return False
+    return any(name.removesuffix(".exe") in ENGINES for name in family)
+
+
+def container_of(pid: int) -> str | None:
+    """The id of the process's container, or None outside one. Those out of sight count as one container."""
+    groups = sysfs.read(sysfs.rooted(f"/proc/{pid}/cgroup"))
+    if groups is None:
+        return "unseen"
+    found = re.search(r"[0-9a-f]{64}", groups)
+    return found[0] if found else None

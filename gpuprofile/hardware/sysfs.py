@@ -66,6 +66,17 @@ def render_node(minor: int) -> str:
     return rooted(f"/dev/dri/renderD{minor}")
 
 
+def drives_display(folder: str) -> bool | None:
+    """Whether a screen is plugged into the device, and switched on in the desktop's settings."""
+    drm = rooted("/sys/class/drm")
+    names, device = listing(drm), os.path.realpath(folder)
+    own = [n for n in names if n.startswith("card") and os.path.realpath(f"{drm}/{n}/device") == device]
+    if not own:
+        return None
+    outputs = [f"{drm}/{name}" for name in names if name.startswith(f"{own[0]}-")]
+    return any(read(f"{o}/status") == "connected" and read(f"{o}/enabled") != "disabled" for o in outputs)
+
+
 def is_denied(device_file: str) -> bool:
     return os.path.exists(device_file) and not os.access(device_file, os.R_OK | os.W_OK)
 
@@ -102,3 +113,7 @@ def host_memory() -> tuple[int, int] | None:
 
 def is_wsl() -> bool:
     return os.path.exists(rooted("/dev/dxg"))
+
+
+def is_jetson() -> bool:
+    return os.path.exists(rooted("/etc/nv_tegra_release"))

@@ -3,12 +3,15 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuprofile.errors import UnavailableError
+from gpuprofile.hardware import sysfs
 from gpuprofile.hardware.cards import Card
-from gpuprofile.startup import MASKS
+from gpuprofile.hardware.processes import ENGINES
+from gpuprofile.startup import CUDA, MASKS
 
 # Options that take no value. Any other does, which is how the image is told from an option's value.
 GLOBAL_SWITCHES = "D v r debug help tls tlsverify version remote syslog transient-store noout"
@@ -17,7 +20,8 @@ RUN_SWITCHES = (
     " no-hostname oom-kill-disable passwd privileged publish-all quiet read-only read-only-tmpfs replace rm"
     " rmi rootfs sig-proxy tls-verify tty unsetenv-all use-api-socket"
 )
-ENGINES = ("docker", "podman")
+CDI_KIND = "nvidia.com/gpu"
+CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 WRAPPERS = ("sudo", "doas", "env", "nohup", "time", "nice", "timeout")
 EVERY_CARD = (("gpus", "all"), ("gpus", "count=all"), ("gpus", "-1"), ("device", "nvidia.com/gpu=all"))
 GPU_DEVICES = ("nvidia.com/", "amd.com/gpu", "/dev/nvidia", "/dev/kfd", "/dev/dri")
@@ -46,23 +50,59 @@ class ContainerRun(NamedTuple):
     detached: bool
 
     def with_cards(self, cards: Sequence[Card], variables: Mapping[str, str]) -> list[str]:
+        options = self._card_options(cards)
+        # A name alone keeps the value out of the process list, but sudo would drop the variable.
+        by_name = _program(self.head[0]) == self.engine
+        options += [f"--env={name}" if by_name else f"--env={name}={variables[name]}" for name in variables]
+        return [*self.head, *options, *self.tail]
+
+    def _card_options(self, cards: Sequence[Card]) -> list[str]:
+        if not cards:
+            # An image's own NVIDIA_VISIBLE_DEVICES=all counts where NVIDIA's runtime is the default.
+            return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+        if _is_jetson(cards[0]):  # it has one GPU, and refuses --gpus
+            if self.engine == "podman":
+                return [f"--device={CDI_KIND}=all"]
+            return ["--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=all"]
         if any(card.vendor != "nvidia" or not card.uuid for card in cards):
             raise UnavailableError(
                 "only NVIDIA cards that have a UUID can be handed to a container",
                 hint=f"{self.engine} run --device, without gpuprofile run",
             )
         uuids = [str(card.uuid) for card in cards]
-        if not cards:
-            # An image's own NVIDIA_VISIBLE_DEVICES=all counts where NVIDIA's runtime is the default.
-            options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]
-        elif self.engine == "podman":
-            options = [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]
-        else:
-            options = ["--gpus", f'"device={",".join(uuids)}"']  # the quotes are part of Docker's syntax
-        # A name alone keeps the value out of the process list, but sudo would drop the variable.
-        by_name = _program(self.head[0]) == self.engine
-        options += [f"--env={name}" if by_name else f"--env={name}={variables[name]}" for name in variables]
-        return [*self.head, *options, *self.tail]
+        mask = f"--env={CUDA}={','.join(uuids)}"
+        shows_every_card = sys.platform == "win32" or sysfs.is_wsl()
+        if self.engine == "docker":
+            request = ["--gpus", f'"device={",".join(uuids)}"']  # the quotes are part of Docker's syntax
+            return [*request, mask] if shows_every_card else request
+        if shows_every_card:
+            return [f"--device={CDI_KIND}=all", mask]
+        names = _cdi_names()
+        if not names or names.issuperset(uuids):
+            return [f"--device={CDI_KIND}={uuid}" for uuid in uuids]
+        # A number in the specification may date from when the cards were others, so the mask goes along.
+        numbers = [
+            str(card.index) if card.instance is None else f"{card.index}:{card.instance}" for card in cards
+        ]
+        return [
+            *(f"--device={CDI_KIND}={n}" for n in (numbers if names.issuperset(numbers) else ["all"])),
+            mask,
+        ]
+
+
+def _is_jetson(card: Card) -> bool:
+    by_name = any(chip in card.title for chip in ("Orin", "Thor", "Tegra", "Xavier"))
+    return card.vendor == "nvidia" and (by_name or sysfs.is_jetson())
+
+
+def _cdi_names() -> set[str]:
+    """What Podman can call the cards. Specifications from toolkit 1.14 and before have no UUIDs."""
+    paths = [
+        f"{folder}/{name}" for folder in map(sysfs.rooted, CDI_FOLDERS) for name in sysfs.listing(folder)
+    ]
+    texts = [sysfs.read(path, 1 << 22) or "" for path in paths if path.endswith((".yaml", ".json"))]
+    name = re.compile(r"""\bname["']?: *["']?([\w:-]+)""")
+    return {found for text in texts if CDI_KIND in text for found in name.findall(text)}
 
 
 def _program(word: str) -> str:

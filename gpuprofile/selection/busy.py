@@ -4,11 +4,13 @@ from collections.abc import Collection
 from enum import Enum
 from typing import NamedTuple
 
-from gpuprofile.hardware.cards import Card
-from gpuprofile.hardware.processes import lineage, user_of
+from gpuprofile.hardware.cards import Card, Process
+from gpuprofile.hardware.processes import container_of, lineage, runs_container, user_of
+from gpuprofile.hardware.sysfs import is_wsl
 from gpuprofile.profiles.quantities import GIB, MIB, show_size
 
 BUSY_LOAD = 10  # percent
+BUSY_DESKTOP_LOAD = 80  # at its lowest clock, a card can be half loaded by an idle desktop
 NOISE = 256 * MIB  # less than any CUDA context
 DESKTOP = 1536 * MIB  # what drawing may hold where the driver cannot say who holds it
 UNKNOWN_RESERVE = 0.01  # older drivers count their own reserve as used
@@ -62,27 +64,45 @@ def obstacle(card: Card, min_free: int | None = None, claimants: Collection[int]
             return Obstacle(Reason.MEMORY_UNKNOWN)
         enough = card.memory_free >= min_free
         return None if enough else Obstacle(Reason.TOO_LITTLE_FREE, show_size(card.memory_free))
-    for process in card.computing:
-        if not claimants or lineage(process.pid).isdisjoint(claimants):
-            user = user_of(process.pid)
-            return Obstacle(Reason.PROCESS, f"{user} (pid {process.pid})" if user else f"pid {process.pid}")
+    if process := _foreign_process(card.computing, claimants):
+        user = user_of(process.pid)
+        return Obstacle(Reason.PROCESS, f"{user} (pid {process.pid})" if user else f"pid {process.pid}")
     if claimants:
         return None
-    drawing = [process for process in card.processes or () if process.graphics]
-    if _unexplained_memory(card, [process.memory for process in drawing]):
+    drawn = _desktop_sizes(card)
+    if _unexplained_memory(card, drawn):
         return Obstacle(Reason.MEMORY, show_size(card.memory_used or 0))
-    if not drawing and (card.utilization or 0) >= BUSY_LOAD:
+    if (card.utilization or 0) >= (BUSY_DESKTOP_LOAD if drawn else BUSY_LOAD):
         return Obstacle(Reason.LOAD, str(card.utilization))
     return None
+
+
+def _foreign_process(processes: list[Process], claimants: Collection[int]) -> Process | None:
+    strangers = [p for p in processes if not claimants or lineage(p.pid).isdisjoint(claimants)]
+    # A container's processes descend from the engine, so each claimant that runs one accounts for one.
+    if strangers and (started := sum(map(runs_container, claimants))):
+        containers = [container_of(process.pid) for process in strangers]
+        explained = list(dict.fromkeys(filter(None, containers)))[:started]
+        strangers = [p for p, its in zip(strangers, containers, strict=True) if its not in explained]
+    return strangers[0] if strangers else None
+
+
+def _desktop_sizes(card: Card) -> list[int | None]:
+    """What each program of the desktop holds. WSL lists none of Windows's, nor a container the host's."""
+    listed = [process.memory for process in card.processes or () if process.graphics]
+    return [*listed, None] if is_wsl() or (card.display and not listed) else listed
 
 
 def _unexplained_memory(card: Card, drawn: list[int | None]) -> bool:
     if card.memory_used is None or card.shares_host_memory:
         return False
+    total = card.memory_total or GIB
     allowed = float(NOISE + sum(size or 0 for size in drawn))
     if card.memory_reserved is None:
-        allowed += (card.memory_total or GIB) * UNKNOWN_RESERVE
-    if None in drawn or card.vendor != "nvidia":  # Windows gives no sizes, and AMD's list has no desktop
+        allowed += total * UNKNOWN_RESERVE
+    if None in drawn and card.display:  # a desktop takes more where there is more
+        allowed += min(max(total / 8, DESKTOP), 2 * DESKTOP)
+    elif None in drawn or card.vendor != "nvidia":  # Windows gives no sizes, and AMD's list has no desktop
         allowed += DESKTOP
     elif drawn:
         allowed += NOISE

@@ -2,8 +2,11 @@
 
 import pytest
 
+from gpuprofile.hardware.cards import Card
+from gpuprofile.jobs.containers import read_container_run
 from support.queueing import claimed, hold
-from support.world import MASK, eventually
+from support.sysfs import become_wsl
+from support.world import MASK, RTX_4090, eventually, names_in
 
 
 @pytest.fixture
@@ -112,3 +115,43 @@ def test_other_commands_pass_unchanged_with_a_warning_if_they_start_a_container(
 def test_no_container_starts_when_the_driver_cannot_name_its_card(echoing):
     echoing.machine("broken-mismatch")
     assert handed(echoing, "gpu:0", "docker run image", status=125) == []
+
+
+def test_on_wsl_a_container_that_is_shown_every_card_still_uses_the_chosen_one(world, engine):
+    become_wsl(world)
+    handed(world, "gpu:1", "docker run --gpus all image")
+    inside = dict(entry.split("=", 1) for entry in engine.created[0]["Env"])
+    assert names_in(world.run("cuda-devices", env=inside).stdout) == [RTX_4090]
+
+
+def cdi(*names):
+    devices = "".join(f'- containerEdits: {{}}\n  name: "{name}"\n' for name in names)
+    return {"etc/cdi/nvidia.yaml": f"devices:\n{devices}kind: nvidia.com/gpu\n"}
+
+
+JSON_SPEC = '{"kind":"nvidia.com/gpu","devices":[{"name":"1"},{"name":"all"}]}'
+JETSON = {"etc/nv_tegra_release": "# R35 (release)"}
+
+
+@pytest.mark.parametrize(
+    ("files", "program", "options"),
+    [
+        (cdi("0", "1", "GPU-b", "all"), "podman", "--device=nvidia.com/gpu=GPU-b"),
+        (cdi("0", "1", "all"), "podman", f"--device=nvidia.com/gpu=1 --env={MASK}=GPU-b"),
+        ({"var/run/cdi/n.json": JSON_SPEC}, "podman", f"--device=nvidia.com/gpu=1 --env={MASK}=GPU-b"),
+        (cdi("all"), "podman", f"--device=nvidia.com/gpu=all --env={MASK}=GPU-b"),
+        ({"dev/dxg": ""}, "podman", f"--device=nvidia.com/gpu=all --env={MASK}=GPU-b"),
+        (JETSON, "docker", "--runtime=nvidia --env=NVIDIA_VISIBLE_DEVICES=all"),
+        (JETSON, "podman", "--device=nvidia.com/gpu=all"),
+    ],
+)
+def test_the_cards_are_named_as_this_machines_engine_knows_them(
+    tmp_path, monkeypatch, files, program, options
+):
+    monkeypatch.setenv("GPUPROFILE_SYSROOT", str(tmp_path))
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(text)
+    container = read_container_run([program, "run", "--gpus", "all", "image"])
+    command = container.with_cards([Card("nvidia", 1, uuid="GPU-b")], {})
+    assert command == [program, "run", *options.split(), "image"]
