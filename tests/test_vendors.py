@@ -2,7 +2,9 @@
 
 import pytest
 
+from gpuprofile.hardware.cards import Card, Driver, Inventory
 from gpuprofile.hardware.machine import without_driver
+from gpuprofile.selection.variables import masks_for
 from support.sysfs import GIB, add_amd, add_intel, add_outputs
 from support.world import MASK, RTX_3060, eventually
 
@@ -150,3 +152,30 @@ def test_sysfs_tells_which_card_drives_a_display(here):
     add_outputs(here, "0000:02:00.0", "disconnected", "connected")
     add_outputs(here, "0000:00:02.0", "connected")
     assert [card.display for card in without_driver().cards] == [False, True, None, True]
+
+
+def test_an_integrated_amd_gpu_beside_nvidia_cards_is_masked_only_for_the_cpu(world):
+    add_amd(world, 1, 0xC1, "Radeon 780M", vram=GIB // 2)
+    assert masks(world, "gpu:0") == {MASK: "0"}
+    assert masks(world, "cpu") == dict.fromkeys([MASK, HIP, ROCR], "-1")
+
+
+@pytest.mark.parametrize(
+    ("installed", "vendor", "other_is_integrated", "switched_off"),
+    [
+        ("usr/share/vulkan/icd.d/nvidia_icd.json", "nvidia", False, True),
+        ("usr/local/bin/ollama", "amd", False, True),
+        ("usr/local/bin/ollama", "nvidia", True, False),
+        ("usr/local/bin/ollama", "intel", False, False),
+        ("usr/local/bin/other", "nvidia", False, False),
+    ],
+)
+def test_vulkan_is_switched_off_where_it_would_reach_a_hidden_card(
+    here, monkeypatch, installed, vendor, other_is_integrated, switched_off
+):
+    monkeypatch.setenv("PATH", str(here.bin))
+    here.write(here.sysroot / installed, "")
+    cards = (Card(vendor, 0), Card("amd", 1, integrated=other_is_integrated))
+    variables = masks_for(cards[:1], Inventory(cards, Driver("works"))).usual
+    expected = ("0", "none") if switched_off else (None, None)
+    assert (variables.get("OLLAMA_VULKAN"), variables.get("GGML_VK_VISIBLE_DEVICES")) == expected

@@ -3,12 +3,25 @@
 from collections.abc import Mapping, Sequence
 
 from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.machine import Machine, without_driver
 from gpuprofile.hardware.masks import BUS_ORDER, CUDA, HIP, LEVEL_ZERO, ROCR, level_zero_numbers
+from gpuprofile.hardware.vulkan import vulkan_is_used
 from gpuprofile.startup import ORDER
-from gpuprofile.startup.values import Choice, Masks
+from gpuprofile.startup.values import Bounds, Choice, Masks, Plan
 
 # Never the empty string: Windows deletes such a variable, and Intel reads it as every card.
 NONE = "-1"
+
+# Vulkan heeds no mask, and its numbers change with the desktop's, so it is switched off and not narrowed.
+# Ollama and llama.cpp then use CUDA or ROCm. Some versions of llama.cpp abort at a number that is no card.
+NO_VULKAN = {"OLLAMA_VULKAN": "0", "GGML_VK_VISIBLE_DEVICES": "none"}
+
+# The first tells the Python hook to keep the frameworks from starting CUDA.
+AVOID_CUDA = {"GPUPROFILE_AVOID_CUDA": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+CUDA_ABORTS = (
+    "this WSL driver aborts a program that starts CUDA while every card is hidden"
+    " (if that happens, try: gpuprofile run unmanaged, and the program's own option for the CPU)"
+)
 
 
 def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
@@ -19,6 +32,10 @@ def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
     if inventory.has("intel"):
         masks[LEVEL_ZERO] = NONE
     vendor = cards[0].vendor if cards else None
+    if vendor == "nvidia" and inventory.has("amd") and all(card.integrated for card in inventory.of("amd")):
+        del masks[HIP], masks[ROCR]  # nothing would use that GPU, and verl refuses masks that differ
+    if vendor in ("nvidia", "amd") and _hides_a_card(cards, inventory) and vulkan_is_used():
+        masks |= NO_VULKAN
     numbers = ",".join(str(card.index) for card in cards)
     if vendor == "amd":
         # HIP counts within what ROCR leaves, and vLLM wants CUDA's mask to equal HIP's.
@@ -34,6 +51,22 @@ def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
         by_uuid = masks | {CUDA: ",".join(str(card.uuid) for card in cards)}
         return Masks(by_number if _numbers_hold(cards, inventory) else by_uuid, by_uuid)
     return Masks(masks)
+
+
+def cpu_plan(plan: Plan, bounds: Bounds | None, machine: Machine) -> Plan:
+    """The plan with every card hidden. Only a request, which has bounds, warns: a stored choice is quiet."""
+    masks = {**masks_for([], without_driver()).usual, **dict.fromkeys(bounds.masks if bounds else (), NONE)}
+    if vulkan_is_used():
+        masks |= NO_VULKAN
+    if not machine.cuda_aborts_without_cards():
+        return plan.replace(masks=Masks(masks))
+    warning = plan.warning or (CUDA_ABORTS if bounds else "")
+    return plan.replace(masks=Masks(masks | AVOID_CUDA), warning=warning)
+
+
+def _hides_a_card(cards: Sequence[Card], inventory: Inventory) -> bool:
+    chosen = {card.key for card in cards}
+    return any(card.key not in chosen and not card.integrated for card in inventory.cards)
 
 
 def _numbers_hold(cards: Sequence[Card], inventory: Inventory) -> bool:
