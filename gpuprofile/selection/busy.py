@@ -1,6 +1,6 @@
 """Whether a card shows foreign work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -64,7 +64,7 @@ def obstacle(card: Card, min_free: int | None = None, claimants: Collection[int]
             return Obstacle(Reason.MEMORY_UNKNOWN)
         enough = card.memory_free >= min_free
         return None if enough else Obstacle(Reason.TOO_LITTLE_FREE, show_size(card.memory_free))
-    if process := _foreign_process(card.computing, claimants):
+    for process in foreign_processes(card.computing, claimants):
         user = user_of(process.pid)
         return Obstacle(Reason.PROCESS, f"{user} (pid {process.pid})" if user else f"pid {process.pid}")
     if claimants:
@@ -77,14 +77,15 @@ def obstacle(card: Card, min_free: int | None = None, claimants: Collection[int]
     return None
 
 
-def _foreign_process(processes: list[Process], claimants: Collection[int]) -> Process | None:
+def foreign_processes(processes: Iterable[Process], claimants: Collection[int]) -> list[Process]:
+    """Those that are no claimant's own work."""
     strangers = [p for p in processes if not claimants or lineage(p.pid).isdisjoint(claimants)]
     # A container's processes descend from the engine, so each claimant that runs one accounts for one.
     if strangers and (started := sum(map(runs_container, claimants))):
         containers = [container_of(process.pid) for process in strangers]
         explained = list(dict.fromkeys(filter(None, containers)))[:started]
         strangers = [p for p, its in zip(strangers, containers, strict=True) if its not in explained]
-    return strangers[0] if strangers else None
+    return strangers
 
 
 def _desktop_sizes(card: Card) -> list[int | None]:
