@@ -64,7 +64,7 @@ TABLE = {
     "2: what was there comes back": (OVER_THEIRS, [], None, {MASK: "3"}, "mask"),
     "3: a hold outlasts an edit": (HELD, [card(1)], None, {MASK: "0", **BUS}, "run"),
     "3: a removed mask comes back": ({**BUS, STATE: HELD[STATE]}, [], None, {MASK: "0", **BUS}, "run"),
-    "3: a launcher narrows a hold": ({**HELD, MASK: "2"}, [], None, {MASK: "2", **BUS}, "mask"),
+    "3: a launcher narrows a hold": ({**HELD, MASK: ""}, [], None, {MASK: "", **BUS}, "mask"),
     "3: a new variable is a request": (
         {**HELD, "GPUPROFILE": "1"},
         [card(1, "variable")],
@@ -99,6 +99,12 @@ def test_the_rules(environ, plans, asked, variables, source):
     assert outcome.choice.source == source
     assert outcome.notes == [plan.problem for plan in plans if plan.problem]
     assert outcome_of(after, plans).changes.keys() <= {STATE}, "a child must come to the same variables"
+
+
+def test_a_mask_that_leaves_a_request_wins_and_is_pointed_to_strict():
+    outcome = outcome_of({**HELD, MASK: "2"}, [])
+    assert (MASK in outcome.changes, outcome.choice.source) == (False, "mask")
+    assert "--strict" in outcome.notes[0]
 
 
 def test_nothing_chosen_leaves_no_record():

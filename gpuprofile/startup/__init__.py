@@ -158,7 +158,7 @@ def boot_id() -> bytes:
     return text
 
 
-def reader() -> "tuple[object, ...]":
+def reader() -> "tuple[Any, ...]":
     """Who a cache entry is true for. A container, or another library path, may show other cards."""
     sight = getenv("NVIDIA_VISIBLE_DEVICES"), getenv("LD_LIBRARY_PATH"), getenv("GPUPROFILE_SYSROOT")
     return FORMAT, USER, HOST, sys.getfilesystemencoding(), sight

@@ -42,7 +42,8 @@ def work_out(hook: Hook, path: str, key: bytes) -> None:
     traced: Any = _Traced()
     outcome = choose(traced, resolver)
     if _lasts(outcome, resolver) and resolver.files == hook.files and cache_folder() == os.path.dirname(path):
-        write_entry(path, key, outcome_entry(outcome, list(traced.names), resolver.answers))
+        names = [name for name in traced.names if name != STATE]  # the key has all of it that counts
+        write_entry(path, key, outcome_entry(outcome, names, resolver.answers))
     apply(hook, plain(outcome))
 
 
@@ -51,4 +52,6 @@ def _lasts(outcome: Outcome, resolver: CachedResolver) -> bool:
     if outcome.choice.source == "scheduler" or any(answer.expires == 0 for answer in resolver.answers):
         return False
     record = read_record(os.environ)
-    return not record.hold or (STATE not in outcome.changes and write_record(record) == os.environ[STATE])
+    if not record.hold:
+        return True
+    return not outcome.notes and STATE not in outcome.changes and write_record(record) == os.environ[STATE]

@@ -7,9 +7,10 @@ import sys
 def say(message: str) -> None:
     """A line that cannot be written is dropped. Left in Python's buffer, it would change the exit status."""
     line = f"gpuprofile: {message}\n"
+    original = sys.__stderr__
     try:
-        if sys.stderr is sys.__stderr__ and sys.platform != "win32":
-            os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))
+        if original and sys.stderr == original and sys.platform != "win32":
+            os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
         else:
             sys.stderr.write(line)
             sys.stderr.flush()

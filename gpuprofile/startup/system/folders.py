@@ -20,7 +20,8 @@ def windows_trusts(path: str) -> bool:
 
 
 def _windows_owner(path: str) -> "str | None":
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return None
     import ctypes
 
     security, free = ctypes.windll.advapi32, ctypes.windll.kernel32.LocalFree
