@@ -7,7 +7,7 @@ from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.processes import look_up
 from gpuprofile.selection.busy import Obstacle, Reason, obstacle
-from gpuprofile.selection.pool import claims_folder, reserved_cards
+from gpuprofile.selection.policy import Policy, claims_folder
 from gpuprofile.selection.sources import Sources
 from gpuprofile.startup.queue.claims import Holder, held_claims
 from gpuprofile.startup.queue.tickets import waiters
@@ -48,9 +48,9 @@ def _process(pid: int, memory: int | None) -> User:
 def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
     held = held_claims(claims_folder(sources))
     try:
-        reserved = reserved_cards(sources, inventory)
+        policy = Policy(sources, inventory)
     except GpuProfileError:
-        reserved = []  # status reports a broken system store
+        policy = Policy()  # status reports a broken system store
     usage = []
     for card in inventory.cards:
         claims = [_signed(holder) for holder in held.get(card.key, [])]
@@ -59,7 +59,7 @@ def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
         ]
         shares = [share for share in dict.fromkeys(below) if share not in claims]  # not those that stand in
         work = obstacle(card)
-        booked = Obstacle(Reason.RESERVED) if card in reserved else None
+        booked = Obstacle(Reason.RESERVED) if policy.in_force(card, time.time()) else None
         computing = [_process(p.pid, p.memory) for p in card.computing if not card.split]
         processes = None if card.processes is None else computing
         idle = bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None)

@@ -91,7 +91,7 @@ def plain(value: object) -> Any:
     if isinstance(value, Choice):
         return _given(**{**value.fields(), "keys": None, **value.keys})
     if isinstance(value, Claimed):
-        return {"claims": ",".join(value.slots), "claim": value.mark}
+        return {"claims": ",".join(value.slots), "claim": value.mark, **_given(claims_dir=value.folder)}
     if isinstance(value, Bounds):
         return {**value.masks, **plain(value.claim or {}), "job": value.job, ORDER: value.order}
     if isinstance(value, Question):
@@ -118,7 +118,7 @@ def read_choice(data: Mapping[str, str | None]) -> Choice:
 
 def _read_claim(data: Mapping[str, str]) -> Claimed | None:
     slots = [slot for slot in data.get("claims", "").split(",") if slot]
-    return Claimed(slots, data.get("claim", "")) if slots else None
+    return Claimed(slots, data.get("claim", ""), data.get("claims_dir", "")) if slots else None
 
 
 def read_bounds(data: Mapping[str, str]) -> Bounds:

@@ -96,6 +96,7 @@ class Claimed(Value):
 
     slots: Sequence[str]
     mark: str
+    folder: str = ""  # the claims folder, which version 0.1 did not record
 
 
 class Record(Value):
@@ -194,6 +195,17 @@ class Terms(Value):
     slots: int
     min_free: int  # bytes, or 0
     limit: int  # cards a user, or 0
+    reserved: Mapping[str, str] = {}  # cards that this user may not take now, and a sentence that says why
+    memory: Mapping[str, int] = {}  # the bytes that the job would be promised on each card
+    warnings: Sequence[str] = ()  # about cards that the user has named
+
+    def scope(self, key: str) -> str:
+        """What the job would take a slot of: the card, or an ancestor's claim on it."""
+        return self.parents.get(key, key)
+
+    @property
+    def most_memory(self) -> int:
+        return max(self.memory.values(), default=0)
 
 
 def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -7,20 +7,19 @@ import sys
 
 from .. import MASKS, ORDER
 from ..flow import read
-from ..formats import read_answer, read_plan, read_record
-from ..helper import Helper, HelperError, RefusedError, ask_owner, driver_timeout
+from ..formats import read_answer, read_record
+from ..helper import HelperError, RefusedError, ask_owner
 from ..queue.claims import ClaimsError
 from ..queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from ..queue.remote import RemotePool
 from ..rules import decide
 from ..text import say
-from ..values import Answer, Plan, Terms
+from ..values import Answer, Plan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from ..program import Program
-    from ..values import Bounds, Changes, Choice
+    from ..values import Bounds, Changes
 
 
 def settle(program: Program) -> None:
@@ -79,36 +78,3 @@ def _without_cards(empty: Plan, unpicked: Plan) -> Plan:
         raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {empty.warning}")
     choice = unpicked.choice.replace(device="cpu")
     return Plan(choice, empty.masks, unpicked.extras, warning=f"running on the CPU: {empty.warning}")
-
-
-class RemotePool:
-    """The resolver's pool, kept in a helper process for as long as it is asked often."""
-
-    def __init__(self, python: str, choice: Choice, bounds: Bounds) -> None:
-        self._python = python
-        self._about = (choice, bounds)
-        self._helper: Helper | None = None
-        self._terms: Terms | None = None
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        self._helper = self._helper or Helper(self._python)
-        seconds = 2 * driver_timeout() + 30
-        return self._helper.call(
-            "pool", *self._about, method, arguments, seconds=seconds, waiting_for="the GPU driver"
-        )
-
-    def terms(self) -> Terms:
-        self._terms = self._terms or Terms(**self._call("terms"))
-        return self._terms
-
-    def survey(self, claimants: dict[str, list[int]]) -> tuple[list[str], dict[str, str]]:
-        idle, busy = self._call("survey", claimants)
-        return idle, busy
-
-    def plan(self, keys: list[str]) -> Plan:
-        return read_plan(self._call("plan", keys))
-
-    def rest(self) -> None:
-        if self._helper:
-            self._helper.close()
-            self._helper = None

@@ -1,33 +1,41 @@
 """Claims: locked files in a folder that all users share. The kernel frees a lock however its job ends.
 
 A claim is named `CARD.SLOT`. A share of an ancestor's claim adds a slot: `CARD.0.1`. Where that name
-is taken by something unfit, such as a symlink, `~1`, `~2`... follow it. The text is never trusted.
+is taken by something unfit, such as a symlink, `~1`, `~2`... follow it. Each has a witness too.
 """
 
 from __future__ import annotations
 
 import os
-import stat
 import sys
 import time
 
-from .. import USER
-from ..formats import number, read_fields, write_fields
-from ..system import OPEN_FLAGS, raised, try_lock, unlock, user_name
+from ..formats import number
+from ..system import raised, try_lock, user_name
 from ..text import duration, printable
 from ..values import Claimed, Value
+from .files import (
+    ClaimsError,
+    create_shared,
+    default_folder,
+    is_locked,
+    names_in,
+    open_shared,
+    read_text,
+    write_text,
+)
+from .witnesses import Witness, read_witnesses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..values import Terms
+    from typing import Dict, List, Sequence
+
+    Held = Dict[str, List["Holder"]]  # under the card or the ancestor's claim that they have slots of
+
+__all__ = ["Claim", "ClaimsError", "Holder", "held_claims", "rejoin"]
 
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100
-MAX_TEXT = 1 << 16
-
-
-class ClaimsError(Exception):
-    """The claims folder cannot be used, or no card came free in time."""
 
 
 class Holder(Value):
@@ -39,7 +47,13 @@ class Holder(Value):
     program: str
     since: int
     slots: int  # its jobs_per_gpu
-    mark: str
+    mark: str  # tells its claim from a later one on the same slot; shares and relatives have it too
+    memory: int  # the bytes that it was promised
+    joiners: Sequence[int] = ()  # relatives that keep the slot with it
+
+    @property
+    def pids(self) -> list[int]:
+        return [self.pid, *self.joiners]
 
     def __str__(self) -> str:
         """`USER (pid 4107, python train.py, 12m)`."""
@@ -47,85 +61,6 @@ class Holder(Value):
         details = ", ".join(filter(None, [f"pid {self.pid}" if self.pid else "", self.program[:40], age]))
         user = self.user[:32] or "someone"
         return printable(f"{user} ({details})" if details else user)
-
-
-def default_folder() -> str:
-    if sys.platform == "win32":
-        return os.path.join(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "gpuprofile-claims")
-    return "/tmp/gpuprofile-claims"
-
-
-def prepare(folder: str) -> None:
-    """Make the folder if need be, open to all like /tmp."""
-    try:
-        if not os.path.lexists(folder):
-            os.makedirs(folder, exist_ok=True)
-            if os.lstat(folder).st_uid == USER:
-                os.chmod(folder, 0o1777)
-        if os.path.islink(folder) and os.lstat(folder).st_uid not in (USER, 0):
-            reason = "it is another user's symlink"
-        elif not os.path.isdir(folder):
-            reason = "it is not a folder"
-        elif _becomes_writable(folder):
-            return
-        else:
-            reason = "you may not write to it"
-    except OSError as error:
-        reason = str(error.strerror)
-    raise ClaimsError(
-        f"cannot use the claims folder {printable(folder)}: {reason}"
-        " (try: have its owner run chmod 1777 on a real folder there, or set GPUPROFILE_CLAIMS_DIR)"
-    )
-
-
-def _becomes_writable(folder: str) -> bool:
-    for _ in range(20):  # its maker may be between mkdir and chmod
-        if os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-            return True
-        time.sleep(0.01)
-    return False
-
-
-def open_shared(path: str, flags: int = os.O_RDONLY) -> int | None:
-    """A descriptor for a plain file, reached through no link. None for anything else."""
-    try:
-        descriptor = os.open(path, flags | OPEN_FLAGS)
-    except OSError:
-        return None
-    status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-        return descriptor
-    os.close(descriptor)
-    return None
-
-
-def create_shared(path: str, mode: int) -> int:
-    # Only with O_EXCL: fs.protected_regular refuses O_CREAT on another user's file.
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_FLAGS, mode)
-    if sys.platform != "win32":
-        os.fchmod(descriptor, mode)
-    return descriptor
-
-
-def is_locked(descriptor: int) -> bool:
-    if not try_lock(descriptor, shared=True):
-        return True
-    unlock(descriptor)
-    return False
-
-
-def read_text(descriptor: int) -> dict[str, str]:
-    return read_fields(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
-
-
-def write_text(descriptor: int, fields: dict[str, object]) -> None:
-    data = f"{write_fields({key: str(value) for key, value in fields.items()})}\n".encode()
-    try:
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        os.write(descriptor, data)
-        os.ftruncate(descriptor, len(data))
-    except OSError:
-        pass  # on a full disk the lock still holds
 
 
 def signature(program: str, slots: int) -> dict[str, object]:
@@ -136,20 +71,13 @@ def signature(program: str, slots: int) -> dict[str, object]:
 
 def read_holder(slot: str, fields: dict[str, str]) -> Holder:
     user, program, mark = (fields.get(key, "") for key in ("user", "program", "claim"))
-    pid, since, slots = (number(fields, key) for key in ("pid", "since", "slots"))
-    return Holder(slot, user, pid, program, since, slots or 1, mark)
+    pid, since, slots, memory = (number(fields, key) for key in ("pid", "since", "slots", "memory"))
+    return Holder(slot, user, pid, program, since, slots or 1, mark, memory)
 
 
-def names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
-def held_claims(folder: str) -> dict[str, list[Holder]]:
-    """The claims in force, under the card or ancestor's claim that they are slots of."""
-    held: dict[str, list[Holder]] = {}
+def locked_slots(folder: str) -> list[Holder]:
+    """The claims that have a file."""
+    holders = []
     for name in names_in(folder):
         slot = name.partition("~")[0]
         scope, _, index = slot.rpartition(".")
@@ -157,40 +85,100 @@ def held_claims(folder: str) -> dict[str, list[Holder]]:
         if descriptor is not None:
             try:
                 if is_locked(descriptor):
-                    held.setdefault(scope, []).append(read_holder(slot, read_text(descriptor)))
+                    holders.append(read_holder(slot, read_text(descriptor)))
             finally:
                 os.close(descriptor)
+    return holders
+
+
+def held_claims(folder: str) -> Held:
+    """The claims in force."""
+    held: Held = {}
+    for holder in locked_slots(folder):
+        held.setdefault(scope_of(holder.slot), []).append(holder)
+    for witness in read_witnesses(folder):
+        holders = held.setdefault(scope_of(witness.slot), [])
+        known = find(held, witness.slot, witness.mark)
+        if known is None or not known.mark:  # its file has gone, or has no text
+            holders[:] = [holder for holder in holders if holder is not known]
+            user, program = witness.whose()
+            holders.append(
+                Holder(
+                    witness.slot,
+                    user,
+                    witness.pid,
+                    program,
+                    0,
+                    witness.slots or 1,
+                    witness.mark,
+                    witness.memory,
+                )
+            )
+        elif witness.joined:
+            holders[holders.index(known)] = known.replace(joiners=[*known.joiners, witness.pid])
     for slot, (sharer, *_) in list(held.items()):  # a share that outlives its ancestor keeps that one's slot
         while "." in slot:
-            scope = slot.rpartition(".")[0]
-            if all(holder.slot != slot for holder in held.get(scope, [])):
-                held.setdefault(scope, []).append(sharer.replace(slot=slot, slots=1))
-            slot = scope
+            if not find(held, slot, sharer.mark):
+                held.setdefault(scope_of(slot), []).append(sharer.replace(slot=slot, slots=1))
+            slot = scope_of(slot)
     return held
 
 
-class Claim:
-    """The slots that one job holds."""
+def scope_of(slot: str) -> str:
+    return slot.rpartition(".")[0]
 
-    def __init__(self, terms: Terms, program: str) -> None:
-        self.folder = terms.folder
-        # Shares carry their ancestor's mark, which tells its claim from a later one on the same slot.
-        self.mark = terms.mark or os.urandom(4).hex()
-        self.text = {**signature(program, terms.slots), "claim": self.mark}
+
+def find(held: Held, slot: str, mark: str) -> Holder | None:
+    """The holder of a slot, unless its text shows that it is another claim than the one with this mark."""
+    return next((h for h in held.get(scope_of(slot), []) if h.slot == slot and h.mark in (mark, "")), None)
+
+
+def has_room(holders: Sequence[Holder], slots: int) -> bool:
+    """Whether one more job fits. The strictest `jobs_per_gpu` among the card's holders counts."""
+    return len(holders) < min([slots, *(holder.slots for holder in holders)])
+
+
+def cards_of(user: str, held: Held) -> set[str]:
+    cards = [scope for scope in held if "." not in scope]
+    return {card for card in cards if any(holder.user == user for holder in held[card])}
+
+
+class Claim:
+    """The slots that one job holds. A child that inherits `descriptors` holds them too."""
+
+    def __init__(self, folder: str, program: str, slots: int, mark: str = "") -> None:
+        self.folder = folder
+        self.mark = mark or os.urandom(4).hex()
         self.keys: list[str] = []
         self.names: list[str] = []
         self.descriptors: list[int] = []
+        self.notes: list[str] = []  # for the user
+        self._slots = slots
+        self._signature = {**signature(program, slots), "claim": self.mark}
+        self._texts: dict[int, dict[str, object]] = {}
 
-    def take(self, key: str, name: str) -> bool:
+    def take(self, key: str, name: str, memory: int = 0) -> bool:
         """Try to lock the slot `name` of the card `key`."""
         descriptor = self._open_slot(name)
         if descriptor is None:
             return False
-        write_text(descriptor, self.text)
-        self.keys.append(key)
-        self.names.append(name)
-        self.descriptors.append(raised(descriptor, FIRST_DESCRIPTOR))
+        descriptor = raised(descriptor, FIRST_DESCRIPTOR)
+        self.descriptors.append(descriptor)
+        self._texts[descriptor] = {**self._signature, "memory": memory}
+        write_text(descriptor, self._texts[descriptor])
+        self._add(key, Witness(name, self.mark, os.getpid(), self._slots, memory, False))
         return True
+
+    def join(self, key: str, holder: Holder) -> None:
+        """Keep a relative's slot for as long as either of us lives."""
+        self._add(key, Witness(holder.slot, self.mark, os.getpid(), holder.slots, holder.memory, True))
+
+    def _add(self, key: str, witness: Witness) -> None:
+        self.keys.append(key)
+        self.names.append(witness.slot)
+        descriptor = witness.post(self.folder)
+        if descriptor is not None:
+            self.descriptors.append(raised(descriptor, FIRST_DESCRIPTOR))
 
     def _open_slot(self, name: str) -> int | None:
         for spare in range(SPARE_NAMES):
@@ -218,12 +206,12 @@ class Claim:
         return None
 
     def claimed(self) -> Claimed | None:
-        """What the state record keeps, so that descendants can share these cards out."""
-        return Claimed(self.names, self.mark) if self.names else None
+        """What the state record keeps, so that descendants can share these cards out, or rejoin."""
+        return Claimed(self.names, self.mark, self.folder) if self.names else None
 
     def name_holder(self, pid: int) -> None:
-        for descriptor in self.descriptors:
-            write_text(descriptor, {**self.text, "pid": pid})
+        for descriptor, text in self._texts.items():
+            write_text(descriptor, {**text, "pid": pid})
 
     def keep_across_exec(self) -> None:
         for descriptor in self.descriptors:
@@ -233,7 +221,7 @@ class Claim:
         # Close, never unlock or unlink: a child may share the lock, and a rival may have the file open.
         while self.descriptors:
             os.close(self.descriptors.pop())
-        self.keys, self.names = [], []
+        self.keys, self.names, self._texts = [], [], {}
 
 
 def _lock_past_onlookers(descriptor: int) -> bool:
@@ -245,3 +233,33 @@ def _lock_past_onlookers(descriptor: int) -> bool:
             return False
         time.sleep(0.001)
     return False
+
+
+def rejoin(claimed: Claimed, program: str, slots: int = 1) -> Claim:
+    """Keep an ancestor's claim from a worker that may outlive it, and may not have inherited its files.
+
+    If that claim has ended and a card has gone to another job, the result has no keys, and a note says who.
+    """
+    folder = claimed.folder or os.environ.get("GPUPROFILE_CLAIMS_DIR", "").strip() or default_folder()
+    claim = Claim(folder, program, slots, claimed.mark)
+    before, lapsed = held_claims(folder), []
+    for slot in claimed.slots:
+        key = slot.partition(".")[0]
+        holder = find(before, slot, claim.mark)
+        if not any(other.mark == claim.mark for other in before.get(key, [])):
+            lapsed.append(key)
+        try:
+            if not holder and claim.take(key, slot):
+                continue
+        except OSError:
+            pass  # the folder has gone, and a witness needs none
+        claim.join(key, holder or read_holder(slot, {"slots": str(slots)}))
+    after = held_claims(folder) if lapsed else {}
+    for key in lapsed:
+        others = [holder for holder in after.get(key, []) if holder.mark != claim.mark]
+        if not has_room(others, slots):
+            claim.close()
+            claim.notes.append(
+                f"the claim that this was started under has ended, and {others[0]} has its card"
+            )
+    return claim

@@ -7,122 +7,103 @@ least one sees the other; if both back off, their tickets settle the order.
 from __future__ import annotations
 
 import os
+import sys
 import time
 
-from .. import USER
+from .. import checksum
 from ..system import user_name
 from ..text import duration, printable, say
-from .claims import Claim, ClaimsError, held_claims, prepare
+from .claims import Claim, find, has_room, held_claims, locked_slots
+from .files import ClaimsError, prepare
 from .tickets import Ticket, Watch, ticket_names, waiters
+from .turns import Turns, best, cards_used
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, List, Mapping, Protocol
-
     from ..values import Plan, Terms
-    from .claims import Holder
+    from .claims import Held
+    from .remote import Pool, Survey
     from .tickets import Waiter
-
-    Held = Dict[str, List[Holder]]
-
-    class Pool(Protocol):
-        """The cards that an `auto` may take, as the installed gpuprofile sees them."""
-
-        def terms(self) -> Terms: ...
-
-        def survey(self, claimants: dict[str, list[int]]) -> tuple[list[str], dict[str, str]]:
-            """The cards with no foreign work, best first, and what keeps each of the others busy."""
-
-        def plan(self, keys: list[str]) -> Plan:
-            """The masks that give exactly these cards."""
-
-        def rest(self) -> None:
-            """Let go of helper processes until the next survey."""
-
+    from .turns import Turn
 
 SURVEY_EVERY = 0.6  # at the front of the queue
-PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serve it
 DOZE = 4.0  # times the cube of those ahead: how long a waiter trusts the one that it follows
-
-
-def has_room(holders: list[Holder], slots: int) -> bool:
-    """Whether one more job fits. The strictest `jobs_per_gpu` among the card's holders counts."""
-    return len(holders) < min([slots] + [holder.slots for holder in holders])
-
-
-def cards_of(user: str, held: Held) -> set[str]:
-    cards = [scope for scope in held if "." not in scope]
-    return {card for card in cards if any(holder.user == user for holder in held[card])}
-
-
-def _slots_in(held: Held) -> set[str]:
-    return {holder.slot for holders in held.values() for holder in holders}
-
-
-def best(free: list[str], need: int, models: Mapping[str, str]) -> list[str]:
-    """The first `need` cards that are of one model, else simply the first."""
-    for key in free:
-        alike = [other for other in free if models[other] == models[key]]
-        if len(alike) >= need:
-            return alike[:need]
-    return free[:need]
+SPARE_SLOTS = 8  # for others that name the same card at the same moment
+RACES = 20  # lost in a row, before a job that may not wait gives up
 
 
 class Picker:
-    """One job's wait for cards. Call `poll` every `interval` seconds until it gives a claim."""
+    """One job's wait for cards. Call `poll` every `interval` seconds until it gives a claim.
 
-    def __init__(self, pool: Pool, program: str) -> None:
+    Jobs that give the same `family` never wait for each other: with no card free, they share theirs.
+    """
+
+    def __init__(self, pool: Pool, program: str, family: str = "") -> None:
         self.pool = pool
         self.terms = pool.terms()
         self.program = program
+        self.only: set[str] | None = None  # narrows the cards, and may change between polls
+        self.guest = False  # it may share the family's cards, but its own claim is not the family's
+        self.parent = (
+            0  # if this process holds cards of the family, they are shared even when others are free
+        )
         self.interval = 0.1
         self.place = 0
         self.limited = ""  # says why, while it is the user's limit that keeps this job waiting
         self.status = ""
-        self.only: set[str] | None = None  # narrows the cards, for a sweep that may share those it has
+        self.raced = False  # the last look found cards, and lost them
+        self._family = _mark_of(family)
         self._user = user_name()
-        self._scopes = {key: self.terms.parents.get(key, key) for key in self.terms.labels}
-        self._limit = 0 if self.terms.parents else self.terms.limit
+        self._turns = Turns(self._user)
         self._ticket: Ticket | None = None
         self._ahead: Watch | None = None
         self._rivals: set[str] = set()
+        self._wanted: list[str] = []
         self._slots_held: set[str] = set()
         self._looked = 0.0
         self._folder_changed = 0
-        self._offered: dict[tuple[str, str], float] = {}  # since when a ticket could have had a card
         prepare(self.terms.folder)
 
     def poll(self, now: bool = False) -> Claim | None:
-        """The claim, once it is this job's turn. `now` says that a card is known to have come free."""
+        """The claim, once it is this job's turn. `now` says that a card is known to have come free.
+
+        After a ClaimsError the job keeps its place, and may poll again.
+        """
         try:
             if self._ticket:
                 self._ticket.touch()
-            if self._ticket and not now and not self._worth_a_look():
-                return None
-            claim = self._look()
-            if claim:
-                self.close()
-            elif not self._ticket:
-                self._ticket = Ticket(self.terms, list(self._scopes.values()), self.program)
-            return claim
+                if not (now or self.raced or self._worth_a_look()):
+                    return None
+            return self._look()
         except OSError as error:
+            if not os.path.lexists(self.terms.folder):  # a cleaner came by just now
+                self.raced = True
+                return None
             folder = printable(self.terms.folder)
             raise ClaimsError(
                 f"cannot use {folder}: {error.strerror} (try: set GPUPROFILE_CLAIMS_DIR)"
             ) from None
 
+    def _open_cards(self) -> list[str]:
+        cards = [key for key in self.terms.labels if key not in self.terms.reserved]
+        return [key for key in cards if self.only is None or key in self.only]
+
     def _worth_a_look(self) -> bool:
         """A look asks the driver. Behind another that wants the same cards, a waiter only follows that one."""
-        rest = SURVEY_EVERY
+        folder, rest = self.terms.folder, SURVEY_EVERY
+        if self._open_cards() != self._wanted:
+            return True
         if self._ahead:
             if not self._ahead.is_waiting():
                 return True
-            changed = os.stat(self.terms.folder).st_mtime_ns
+            changed = os.stat(folder).st_mtime_ns
             if changed != self._folder_changed:
                 self._folder_changed = changed
-                self._pace(self._rivals.intersection(ticket_names(self.terms.folder)))
+                self._pace(self._rivals.intersection(ticket_names(folder)))
+                if self._family and any(holder.mark == self._family for holder in locked_slots(folder)):
+                    return True
             rest += DOZE * len(self._rivals) ** 3
-        elif _slots_in(held_claims(self.terms.folder)) != self._slots_held:
+        elif {holder.slot for holder in locked_slots(folder)} != self._slots_held:
             return True
         return time.monotonic() >= self._looked + rest
 
@@ -132,131 +113,125 @@ class Picker:
 
     def _look(self) -> Claim | None:
         folder = self.terms.folder
+        prepare(folder)
         # Tickets before claims: a waiter claims first and drops its ticket second, so it is never missed.
         ahead = waiters(folder, self._ticket.name if self._ticket else None)
+        self._slots_held = {holder.slot for holder in locked_slots(folder)}
         held = held_claims(folder)
-        claimants = {key: [h.pid for h in held.get(scope, [])] for key, scope in self._scopes.items()}
-        idle, busy = self.pool.survey(claimants)
-        free = [key for key in idle if has_room(held.get(self._scopes[key], []), self.terms.slots)]
-        free, rivals, promised = self._leave_to(ahead, free, held)
-        free = [key for key in free if self.only is None or key in self.only]
-
-        mine = cards_of(self._user, held)
-        allowance = self._limit - len(mine) - promised if self._limit else len(free)
-        fresh = [key for key in free if key not in mine][: max(allowance, 0)]
-        allowed = free if allowance >= self.terms.need else [k for k in free if k in mine or k in fresh]
-        claim = self._take(allowed, held)
-        if claim is None:
-            self._slots_held = _slots_in(held)
-            self._settle_in(rivals)
-            at_limit = self._limit and allowance < self.terms.need
-            self.limited = self._explain_limit(len(mine), promised) if at_limit else ""
-            self.status = self._explain(held, busy)
-        return claim
-
-    def _leave_to(
-        self, ahead: list[Waiter], free: list[str], held: Held
-    ) -> tuple[list[str], list[Waiter], int]:
-        """What those ahead leave over, who they are, and how many cards this user's own will take."""
-        rivals = []
-        me, promised = (USER, self._user), {(USER, self._user): 0}
-        known = {*self.terms.present, *held}
-        offered, self._offered = self._offered, {}
-        for ticket in ahead:
-            if ticket.need > len(ticket.scopes & known):
-                continue  # it is forged, or its cards have gone
-            is_rival = not ticket.scopes.isdisjoint(self._scopes.values())
-            if not is_rival and any("." in scope for scope in ticket.scopes):
-                continue  # a share of a claim counts against no limit
-            who = (ticket.owner, ticket.job.user)
-            wanted = promised.get(who, 0) + ticket.need
-            if self._limit and len(cards_of(ticket.job.user, held)) + wanted > self._limit:
-                # It waits for its own user's jobs and not for a card, so only that user stays behind it.
-                promised[who] = wanted
-                rivals += [ticket] if who == me else []
-                continue
-            kept = self._kept_for(ticket, free, held, offered)
-            if kept is not None:
-                promised[who] = wanted
-                rivals += [ticket] if is_rival else []
-                free = [key for key in free if key not in kept]
-        return free, rivals, promised[me]
-
-    def _kept_for(
-        self, ticket: Waiter, free: list[str], held: Held, offered: dict[tuple[str, str], float]
-    ) -> list[str] | None:
-        """The free cards that stay free for a waiter, or None if it is passed over."""
-        now = time.monotonic()
-        usable = [key for key in free if self._scopes[key] in ticket.scopes]
-        ready = [key for key in usable if has_room(held.get(self._scopes[key], []), ticket.job.slots)]
-        if len(ready) < ticket.need:
-            return usable
-        # A real waiter takes a card at once. One that leaves it is forged or stuck, or judges it busy.
-        since = {key: offered.get((ticket.name, key), now) for key in ready}
-        self._offered.update({(ticket.name, key): moment for key, moment in since.items()})
-        recent = [key for key in ready if now - since[key] <= PASS_AFTER]
-        return best(recent, ticket.need, self.terms.models) if recent else None
-
-    def _take(self, free: list[str], held: Held) -> Claim | None:
-        """All the cards or none."""
-        need, slots = self.terms.need, self.terms.slots
-        if len(free) < need:
-            return None
-        claim = Claim(self.terms, self.program)
-        chosen = best(free, need, self.terms.models)
-        for key in chosen + [key for key in free if key not in chosen]:
-            if len(claim.keys) < need:
-                take_slot(claim, key, self._scopes[key], slots, held)
-        if len(claim.keys) == need and self._within_rules(claim):
+        survey = self.pool.look(os.getpid())
+        self._looked, self.raced = time.monotonic(), False
+        if survey.trouble:
+            raise ClaimsError(survey.trouble)
+        self.terms = survey.terms
+        self._wanted = self._open_cards()
+        turn = self._turns.turn(self._wanted, ahead, held, survey)
+        is_enough = len(turn.cards) >= self.terms.need
+        claim = self._join_family(held, self.parent) if self.parent else None
+        claim = claim or (self._take(turn.cards, held, survey) if is_enough else self._join_family(held))
+        if claim:
+            self.close()
             return claim
+        self.raced = is_enough
+        self._settle_in(turn.rivals)
+        self.limited, self.status = turn.limited, self._explain(turn, held, survey)
+        return None
+
+    def _take(self, free: list[str], held: Held, survey: Survey) -> Claim | None:
+        """All the cards or none."""
+        terms = self.terms
+        family = "" if self.guest else self._family
+        claim = Claim(terms.folder, self.program, terms.slots, terms.mark or family)
+        try:
+            for key in dict.fromkeys([*best(free, terms.need, survey), *free]):
+                if len(claim.keys) < terms.need:
+                    _take_slot(claim, key, terms, held, terms.slots)
+            if len(claim.keys) == terms.need and self._within_rules(claim, held, survey):
+                return claim
+        except BaseException:
+            claim.close()
+            raise
         claim.close()
         return None
 
-    def _within_rules(self, claim: Claim) -> bool:
-        held = held_claims(self.terms.folder)
+    def _within_rules(self, claim: Claim, before: Held, survey: Survey) -> bool:
+        terms, held = self.terms, held_claims(self.terms.folder)
         for key, name in zip(claim.keys, claim.names):
-            others = list(held.get(self._scopes[key], []))
-            own = [holder for holder in others if holder.slot == name]
-            if len(own) != 1:  # the slot is locked under two names, or its file has been removed
+            own = find(held, name, claim.mark)
+            others = [holder for holder in held.get(terms.scope(key), []) if holder is not own]
+            if not own or not has_room(others, terms.slots) or any(other.slot == name for other in others):
                 return False
-            others.remove(own[0])
-            if not has_room(others, self.terms.slots):
+            newcomers = [other for other in others if not find(before, other.slot, other.mark)]
+            if newcomers and (terms.memory or any(other.memory for other in newcomers)):
+                return False  # the survey did not count what they were promised
+            strangers = [holder for holder in held.get(key, []) if holder.mark != claim.mark]
+            if terms.parents and any(not find(before, other.slot, other.mark) for other in strangers):
+                return False  # the ancestor may have ended, and its card gone to another
+            if terms.parents and not find(before, terms.scope(key), claim.mark):
                 return False
-        return not self._limit or len(cards_of(self._user, held)) <= self._limit
+        used, was_used = (cards_used(self._user, claims, survey) for claims in (held, before))
+        return not terms.limit or len(used) <= max(terms.limit, len(was_used))
+
+    def _join_family(self, held: Held, parent: int = 0) -> Claim | None:
+        """The least used of the cards that relatives hold, or that this one does."""
+        relatives = [
+            (key, holder)
+            for key in self._wanted
+            for holder in held.get(key, [])
+            if self._family and holder.mark == self._family and parent in (0, *holder.pids)
+        ]
+        if not relatives:
+            return None
+        start = os.getpid() % len(relatives)  # so that workers which come at once spread too
+        relatives = sorted(relatives[start:] + relatives[:start], key=lambda pair: len(pair[1].joiners))
+        claim = Claim(self.terms.folder, self.program, self.terms.slots, self._family)
+        for key, holder in relatives:
+            if key not in claim.keys and len(claim.keys) < self.terms.need:
+                claim.join(key, holder)
+        if not parent:
+            cards = ", ".join(self.terms.labels[key] for key in claim.keys)
+            claim.notes.append(f"no card is free, so this worker shares {cards} with others of its program")
+        return claim
 
     def _settle_in(self, rivals: list[Waiter]) -> None:
+        terms = self.terms
+        scopes = [terms.scope(key) for key in self._wanted]
+        self._ticket = self._ticket or Ticket(terms.folder, self.program)
+        self._ticket.ask_for(terms, scopes)
         self._stop_following()
         self.place = len(rivals) + 1
-        self._pace({ticket.name for ticket in rivals})
-        self._looked = time.monotonic()
+        self._pace({waiter.name for waiter in rivals})
         # No card comes to this job before it has come to one ahead that accepts the same cards.
-        alike = [ticket for ticket in rivals if ticket.min_free == self.terms.min_free]
-        leaders = [ticket for ticket in alike if ticket.scopes.issuperset(self._scopes.values())]
-        if leaders and not self._offered:
-            self._ahead = Watch(self.terms.folder, leaders[-1].name)
+        alike = [w for w in rivals if (w.min_free, w.job.memory) == (terms.min_free, terms.most_memory)]
+        leaders = [waiter for waiter in alike if waiter.scopes.issuperset(scopes)]
+        if leaders and not self._turns.offered:
+            self._ahead = Watch(terms.folder, leaders[-1].name)
             if len(rivals) > 1:  # the next in line stays ready
                 self.pool.rest()
 
-    def _explain_limit(self, holding: int, promised: int) -> str:
-        earlier = f", your earlier jobs wait for {promised}," if promised else ""
-        return f"you hold {holding}{earlier} and the limit is {self._limit} a user (max_gpus_per_user)"
-
-    def _explain(self, held: Held, busy: dict[str, str]) -> str:
-        need = self.terms.need
-        head = f"waiting for {'a free card' if need == 1 else f'{need} free cards'}, place {self.place} in the queue"
+    def _explain(self, turn: Turn, held: Held, survey: Survey) -> str:
+        terms = self.terms
         labels_of: dict[str, list[str]] = {}
         others = []
-        for key, label in self.terms.labels.items():
-            holders = ", ".join(map(str, held.get(self._scopes[key], [])))
-            if holders:
-                labels_of.setdefault(holders, []).append(label)
+        for key, label in terms.labels.items():
+            holders = ", ".join(map(str, held.get(terms.scope(key), [])))
+            if key in terms.reserved or key not in self._wanted:
+                continue
+            if key in turn.kept:
+                waiter = turn.kept[key]
+                state = f"kept for {waiter.job}, who is ahead and wants {waiter.need}"
+                labels_of.setdefault(state, []).append(label)
+            elif holders:
+                lack = f", and {survey.busy[key]}" if key in survey.busy else ""
+                labels_of.setdefault(f"held by {holders}{lack}", []).append(label)
             else:
-                others.append(f"{label} {busy.get(key, 'is free')}")
-        claimed = [
-            f"{', '.join(labels)} {'are' if labels[1:] else 'is'} held by {holders}"
-            for holders, labels in labels_of.items()
+                others.append(f"{label} {survey.busy.get(key, 'is free')}")
+        taken = [
+            f"{', '.join(labels)} {'are' if labels[1:] else 'is'} {state}"
+            for state, labels in labels_of.items()
         ]
-        return f"{head}: {'; '.join(filter(None, [self.limited, *claimed, *others]))}"
+        reasons = "; ".join(filter(None, [turn.limited, *taken, *others, *terms.reserved.values()]))
+        wish = "a free card" if terms.need == 1 else f"{terms.need} free cards"
+        return f"waiting for {wish}, place {self.place} in the queue: {reasons}"
 
     def _stop_following(self) -> None:
         if self._ahead:
@@ -271,39 +246,74 @@ class Picker:
             self._ticket = None
 
 
-def take_slot(claim: Claim, key: str, scope: str, slots: int, held: Held) -> bool:
+def _mark_of(family: str) -> str:
+    return checksum(family.encode(errors="replace")).hex()[-8:] if family else ""
+
+
+def _take_slot(claim: Claim, key: str, terms: Terms, held: Held, slots: int) -> bool:
+    scope = terms.scope(key)
     taken = {holder.slot for holder in held.get(scope, [])}
-    return any(f"{scope}.{slot}" not in taken and claim.take(key, f"{scope}.{slot}") for slot in range(slots))
+    names = [f"{scope}.{slot}" for slot in range(slots)]
+    return any(name not in taken and claim.take(key, name, terms.memory.get(key, 0)) for name in names)
 
 
-def claim_if_free(terms: Terms, program: str) -> Claim:
-    """Claim those of a fixed selection's cards that no one holds, without waiting."""
-    claim = Claim(terms, program)
+def likely_cards(pool: Pool) -> list[str]:
+    """Those that a pick would give now, or else some that it might give later. Nothing is claimed."""
+    survey = pool.look(os.getpid())
+    terms = survey.terms
+    if len(survey.idle) >= terms.need:
+        return best(survey.idle, terms.need, survey)
+    later = sorted(terms.labels, key=lambda key: key in terms.reserved)
+    return list(dict.fromkeys([*survey.idle, *later]))[: terms.need]
+
+
+def claim_if_free(terms: Terms, program: str, family: str = "") -> Claim:
+    """Claim a fixed selection's cards without waiting, beside whoever has them. Its notes say who that is."""
+    claim = Claim(terms.folder, program, terms.slots, terms.mark or _mark_of(family))
+    claim.notes += terms.warnings
     try:
         prepare(terms.folder)
         held = held_claims(terms.folder)
-        for key in terms.labels:
-            scope = terms.parents.get(key, key)
-            if has_room(held.get(scope, []), terms.slots):
-                take_slot(claim, key, scope, terms.slots, held)
+        for key, label in terms.labels.items():
+            holders = held.get(terms.scope(key), [])
+            relatives = [holder for holder in holders if holder.mark == claim.mark]
+            if relatives:
+                claim.join(key, relatives[0])
+                continue
+            if not has_room(holders, terms.slots):
+                claim.notes.append(f"{label} is also held by {', '.join(map(str, holders))}")
+            _take_slot(claim, key, terms, held, len(holders) + SPARE_SLOTS)
     except (ClaimsError, OSError):
         pass  # claims are advice, and the user has named the cards
     return claim
 
 
 def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim:
+    """Once it is in the queue, a job outlasts trouble with the driver or the folder."""
     began = time.monotonic()
-    place, limited = 0, ""
+    place, limited, trouble, races = 0, "", "", 0
     try:
         while True:
-            claim = picker.poll()
+            try:
+                claim = picker.poll()
+            except ClaimsError as error:
+                if not place:
+                    raise
+                if str(error) != trouble:
+                    trouble = str(error)
+                    _announce(f"still waiting: {trouble}")
+                claim = None
             if claim:
                 return claim
+            races = races + 1 if picker.raced else 0
+            if 0 < races <= RACES:
+                time.sleep(0.005 * races)
+                continue
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise ClaimsError(f"gave up after {duration(waited)} {picker.status} (try: a longer timeout)")
             if not place or (picker.limited and not limited):
-                say(f"{picker.status}. {way_out}")
+                _announce(f"{picker.status}. {way_out}")
             elif picker.place != place:
                 say(f"now at place {picker.place} in the queue")
             place, limited = picker.place, picker.limited
@@ -312,7 +322,26 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
         picker.close()
 
 
+def _announce(message: str) -> None:
+    """Where stderr is captured, a wait would look like a hang, so the terminal is told too."""
+    say(message)
+    if sys.platform == "win32":
+        return
+    import termios
+
+    try:
+        if not (sys.stderr and sys.stderr.isatty()):
+            with open("/dev/tty", "w", errors="backslashreplace") as terminal:
+                stops_writers = termios.tcgetattr(terminal)[3] & termios.TOSTOP
+                if not stops_writers or os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+                    terminal.write(f"gpuprofile: {message}\n")
+    except (AttributeError, OSError, ValueError, termios.error):
+        pass  # it has no terminal
+
+
 def picked_plan(pool: Pool, keys: list[str], claim: Claim, plan: Plan) -> Plan:
-    """The plan of an `auto`, completed with the cards that it took."""
+    """The plan, completed with the cards that were taken. A program is kept inside those of an `auto`."""
     choice = plan.choice.replace(pending=None)
+    if (choice.device or "").startswith("auto"):
+        choice = choice.replace(keys={**choice.keys, "strict": "1"})
     return plan.replace(choice=choice, masks=pool.plan(keys).masks, claim=claim.claimed())

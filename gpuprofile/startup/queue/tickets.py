@@ -13,16 +13,8 @@ from ..cache import remove
 from ..formats import number
 from ..system import try_lock
 from ..values import Value
-from .claims import (
-    create_shared,
-    is_locked,
-    names_in,
-    open_shared,
-    read_holder,
-    read_text,
-    signature,
-    write_text,
-)
+from .claims import read_holder, signature
+from .files import create_shared, is_locked, names_in, open_shared, prepare, read_text, write_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,7 +55,7 @@ def _read_ticket(folder: str, name: str) -> Waiter | None:
         if _is_live(descriptor):
             fields = read_text(descriptor)
             need, scopes = number(fields, "need"), set(filter(None, fields.get("scopes", "").split(",")))
-            if 0 < need <= len(scopes):
+            if need:
                 owner, job = os.fstat(descriptor).st_uid, read_holder("", fields)
                 return Waiter(name, owner, job, need, number(fields, "min_free"), scopes)
         elif time.time() - os.fstat(descriptor).st_mtime > REMOVE_AFTER and not is_locked(descriptor):
@@ -82,23 +74,47 @@ def waiters(folder: str, before: str | None = None) -> list[Waiter]:
 class Ticket:
     """This process's place in the queue."""
 
-    def __init__(self, terms: Terms, scopes: list[str], program: str) -> None:
+    def __init__(self, folder: str, program: str) -> None:
+        self._folder = folder
+        self._signature = signature(program, 1)
+        self._text: dict[str, object] = {}
+        self._arrival = time.time_ns()
+        self.name, self._descriptor = self._post()
+
+    def _post(self) -> tuple[str, int]:
         while True:
-            self.name = f"{PREFIX}{time.time_ns():020}-{os.urandom(4).hex()}"
-            self._path = os.path.join(terms.folder, self.name)
-            self._descriptor = create_shared(self._path, 0o644)
-            if try_lock(self._descriptor):
-                break
-            self.close()  # an onlooker came between, and may be stopped there
-        wants = {"need": terms.need, "min_free": terms.min_free, "scopes": ",".join(scopes)}
-        write_text(self._descriptor, {**signature(program, terms.slots), **wants})
+            name = f"{PREFIX}{self._arrival:020}-{os.urandom(4).hex()}"
+            descriptor = create_shared(os.path.join(self._folder, name), 0o644)
+            if try_lock(descriptor):
+                return name, descriptor
+            os.close(descriptor)  # an onlooker came between, and may be stopped there
+            remove(os.path.join(self._folder, name))
+
+    def ask_for(self, terms: Terms, scopes: list[str]) -> None:
+        wants = {
+            "need": terms.need,
+            "slots": terms.slots,
+            "min_free": terms.min_free,
+            "memory": terms.most_memory,
+        }
+        text = {**self._signature, **wants, "scopes": ",".join(scopes)}
+        if text != self._text:
+            self._text = text
+            write_text(self._descriptor, text)
 
     def touch(self) -> None:
-        os.utime(self._path if sys.platform == "win32" else self._descriptor)
+        """A ticket that a cleaner has removed is posted again, in its old place."""
+        if not os.fstat(self._descriptor).st_nlink:
+            prepare(self._folder)
+            removed = self._descriptor
+            self.name, self._descriptor = self._post()
+            os.close(removed)
+            write_text(self._descriptor, self._text)
+        os.utime(os.path.join(self._folder, self.name) if sys.platform == "win32" else self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
-        remove(self._path)
+        remove(os.path.join(self._folder, self.name))
 
 
 class Watch:

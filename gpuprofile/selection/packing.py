@@ -1,0 +1,36 @@
+"""Memory that jobs were promised counts as taken, even before they touch it."""
+
+from collections.abc import Sequence
+
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.processes import lineage
+from gpuprofile.selection.busy import NOISE
+from gpuprofile.startup.queue.claims import Holder
+from gpuprofile.startup.values import Choice
+
+
+def capacity(card: Card) -> int:
+    return (card.memory_total or 0) - (card.memory_reserved or 0)
+
+
+def promise(choice: Choice, card: Card) -> int:
+    """The job's cap on this card, or else what it asks to find free."""
+    memory = choice.memory or ""
+    if memory.endswith("%"):
+        return int(capacity(card) * float(memory[:-1]) / 100)
+    return int(memory) if memory.isdigit() else choice.min_free or 0
+
+
+def unpromised(card: Card, holders: Sequence[Holder]) -> int | None:
+    """What is left when each holder has grown to its promise. None if the card's size is not known."""
+    if card.memory_total is None:
+        return None
+    promised, used = sum(holder.memory for holder in holders), card.memory_used or 0
+    if card.processes is None or any(process.memory is None for process in card.computing):
+        return capacity(card) - max(promised, used - NOISE)
+    families = [(lineage(process.pid), process.memory or 0) for process in card.computing] if promised else []
+    still_to_come = sum(
+        max(holder.memory - sum(size for family, size in families if not family.isdisjoint(holder.pids)), 0)
+        for holder in holders
+    )
+    return capacity(card) - max(promised, used - NOISE + still_to_come)
