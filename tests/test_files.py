@@ -7,6 +7,8 @@ import stat
 
 import pytest
 
+from gpuprofile.errors import FileError
+from gpuprofile.profiles.store import Store
 from support.rigs import need_root, program
 from support.world import MASK
 
@@ -223,3 +225,48 @@ def test_use_leaves_nothing_but_the_project_file(world):
     world.gp("use", "cpu")
     assert os.listdir(world.cwd) == [".gpuprofile.toml"]
     assert (world.cwd / ".gpuprofile.toml").read_text() == 'device = "cpu"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('[hosts."a.b".profiles.default]\nmemory = "50%"\n\n[profiles.default]\nmemory = "lots"', 5),
+        (
+            '[profiles.a]\nnote = """\n[profiles.default]\nmemory = 1"""\n[profiles.default]\nmemory = 7',
+            6,
+        ),
+        ("[profiles]\na = { memory = '1g', pool = [\n0,\n1] }\n# default.memory\n'Default' . Memory = 7", 6),
+        ('[profiles.default]\nenv = { memory = "1" }\nmemory = 7', 3),
+    ],
+)
+def test_an_error_names_the_line_of_its_own_key(text, line):
+    with pytest.raises(FileError) as refusal:
+        Store("user", "store", text.encode(), "here").profiles["default"].read()
+    assert refusal.value.origin == f"store, line {line}"
+
+
+def test_thousands_of_unknown_keys_are_summed_up(world):
+    world.write(world.store, "".join(f'[profiles.p{n}]\ndevice="gpu:0"\nnote="x"\n' for n in range(5000)))
+    said = world.gp("status").stderr.splitlines()
+    assert "line 60: unknown key 'note'" in said[19]
+    assert said[20:] == ["warning: and 4980 more in the same files"]
+
+
+def test_set_keeps_a_base_profile_and_use_drops_one_that_was_the_choice(world):
+    world.write(world.store, '[profiles.base]\nmemory = "50%"\n[profiles.train]\nprofile = "base"\n')
+    assert "keeps the other keys of base" in world.gp("set", "train", "gpu:1").stderr
+    world.gp("use", "train")
+    assert world.environ().items() >= {MASK: "1", "CUPY_GPU_MEMORY_LIMIT": "50%"}.items()
+    world.gp("use", "gpu:0")
+    assert (world.cwd / ".gpuprofile.toml").read_text() == 'device = "gpu:0"\n'
+
+
+def test_all_can_read_the_system_store_whatever_the_umask(world):
+    world.gp("set", "default", "cpu", "--system", umask=0o077)
+    made = [world.system_store, *world.system_store.parents[:2]]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in made] == [0o644, 0o755, 0o755]
+
+
+def test_a_profile_named_reserved_is_said_to_reserve_nothing(world):
+    said = world.gp("set", "reserved", "gpu:1", "--system").stderr
+    assert "reserves nothing (try: gpuprofile reserve gpu:1)" in said

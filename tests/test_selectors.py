@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpuprofile.errors import SelectorError
 from gpuprofile.profiles.quantities import parse_duration, parse_memory, show_memory
-from gpuprofile.profiles.selectors import parse_device, parse_name, suggest
+from gpuprofile.profiles.selectors import canonical, parse_alternatives, parse_device, parse_name, suggest
 from gpuprofile.selection.matching import name_matches
 
 SPELLINGS = {
@@ -34,15 +34,21 @@ SPELLINGS = {
     "amd:0": ["AMD:0"],
     "intel:0,1": ["intel:0-1"],
     "nvidia:0": ["NVIDIA:0"],
+    "gpu:fastest": ["GPU:Fastest", "cuda:fastest"],
+    "amd:largest": ["AMD: largest"],
+    "gpu:headless": ["gpu:HEADLESS"],
+    "gpu:16GiB+": ["gpu:16GB+", "gpu:16 g +", "gpu:16384MiB+"],
+    "gpu:4090,3060": ["4090,3060", "gpu:4090, gpu:3060"],
+    "gpu:Intel R Arc": ["gpu:Intel(R) Arc", 'gpu:"Intel(R) Arc"'],
     "auto": ["Auto", "auto:1"],
     "auto:2": ["auto: 2"],
     "unmanaged": ["UNMANAGED"],
 }
 
 
-@pytest.mark.parametrize("canonical", SPELLINGS)
-def test_every_spelling_reads_as_its_canonical_form(canonical):
-    assert {str(parse_device(text)) for text in [canonical, *SPELLINGS[canonical]]} == {canonical}
+@pytest.mark.parametrize("usual", SPELLINGS)
+def test_every_spelling_reads_as_its_canonical_form(usual):
+    assert {str(parse_device(text)) for text in [usual, *SPELLINGS[usual]]} == {usual}
 
 
 def test_a_number_from_100_up_is_a_name():
@@ -65,6 +71,11 @@ def test_a_number_from_100_up_is_a_name():
         ("gpu:-1", "try: cpu"),
         ("auto:0", "from 1 to"),
         ("nvidia:0,amd:0", "spans vendors"),
+        ("gpu:0,4090", "gpu:4090,3060"),
+        ("gpu:0,A100", "mixes names and numbers"),
+        ("gpu:4090,4090", "twice"),
+        ("gpu:16+", "with its unit"),
+        ("gpu:a;or;b", "where one device is needed"),
         ("gpu:", "not a list"),
         ("", "not a device"),
         ("gpu:\x1b[31m", "not a device"),
@@ -98,6 +109,7 @@ def test_a_profile_cannot_be_named_like_a_selector(name):
 
 PIECES = (
     "gpu cuda mig pci amd intel nvidia auto cpu all GPU- MIG- a f 0 1 7 01 99 100 4090 0000 : , - . / _ RTX"
+    " gpu: fastest largest headless GiB + or ( ;"
 )
 
 
@@ -109,6 +121,17 @@ def test_a_selector_round_trips_or_is_refused(text):
     except SelectorError:
         return
     assert parse_device(str(parsed)) == parsed
+
+
+@given(
+    st.lists(
+        st.sampled_from([text for texts in SPELLINGS.values() for text in texts]), min_size=2, max_size=16
+    )
+)
+def test_alternatives_round_trip(entries):
+    spelled = canonical(" OR ".join(entries))
+    assert canonical(spelled) == spelled
+    assert parse_alternatives(spelled) == [parse_device(entry) for entry in entries]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Reads a command's words with argparse, after setting apart those for Slurm and for the user's program."""
 
 import argparse
+import os
+import re
 from typing import Any, NoReturn
 
 from gpuprofile.cli.parameters import COMMAND, SLURM, Command
@@ -40,10 +42,13 @@ def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
     if COMMAND in command.parameters and "--" in words:
         words, program = words[: words.index("--")], words[words.index("--") + 1 :]
     slurm_options = None
-    if SLURM in command.parameters and "--slurm" in words:
-        words, slurm_options = _split_slurm_options(words, command, 1 if program else 2)
-    if name == "run":
+    is_for_slurm = SLURM in command.parameters and "--slurm" in words
+    if name == "run" and not is_for_slurm:
         words, program = _split_unmarked_program(words, command, program)
+    if COMMAND in command.parameters:
+        words = _join_alternatives(words)
+    if is_for_slurm:
+        words, slurm_options = _split_slurm_options(words, command, 1 if program else 2)
     parsed, extra = Parser(name, command).parse_known_intermixed_args(words)
     values = vars(parsed)
     for word in [*filter(_is_option, extra), *extra, *values.get("command", ())]:
@@ -69,14 +74,31 @@ def _is_option(word: str) -> bool:
     return word.startswith("-") and word not in ("-", "-1")
 
 
+def _join_alternatives(words: list[str]) -> list[str]:
+    """Makes one word of an unquoted `gpu:0 or cpu`."""
+    joined: list[str] = []
+    for word in words:
+        is_linked = joined and (word.lower() == "or" or joined[-1].lower().endswith(" or"))
+        if is_linked and not _is_option(joined[-1]) and not _is_option(word):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def _split_slurm_options(words: list[str], command: Command, positionals: int) -> tuple[list[str], list[str]]:
-    """Our own words, and those for Slurm: every option that is not one of our long ones."""
+    """Our own words, and those for Slurm: every option that is not one of our long ones.
+
+    After `--slurm`, profile keys but `--timeout` are Slurm's too: a site's plug-in may have such an option.
+    """
     ours: list[str] = []
     theirs: list[str] = []
     rest = iter(words)
     for word in rest:
         name = word.partition("=")[0]
         own = command.options.get(name) if word.startswith("--") else None
+        if own and own.key not in (None, "timeout") and "--slurm" in ours:
+            own = None
         if own or word == "--help":
             side, wants_value = ours, own is not None and own.takes_value
         elif _is_option(word):
@@ -95,13 +117,24 @@ def _split_unmarked_program(
     words: list[str], command: Command, program: list[str]
 ) -> tuple[list[str], list[str]]:
     """For `run`, where the `--` may be left out, or PowerShell took it: the program follows the device."""
-    device = ""
+    entry = ""  # the device's last alternative so far
     for at, word in enumerate(words):
         before = command.options.get(words[at - 1]) if at else None
         if _is_option(word) or (before and before.takes_value):
             continue
-        is_in_name = program and device.lower().startswith(("gpu:", "nvidia:", "amd:", "intel:"))
-        if device and not is_in_name:  # an unquoted gpu:RTX 4090 is several words
+        if entry and word.lower() == "or":
+            entry = ""
+        elif not entry or (program and _goes_on(entry, word)):
+            entry = f"{entry} {word}".lstrip()
+        else:
             return words[:at], [*words[at:], "--", *program] if program else words[at:]
-        device = device or word
     return words, program
+
+
+def _goes_on(selector: str, word: str) -> bool:
+    """An unquoted `gpu:RTX 4090` is several words, but `gpu:0 echo a -- b` is a device and a program."""
+    if not re.match(r"(?i)(gpu|nvidia|amd|intel):", selector) or os.sep in word:
+        return False
+    if re.fullmatch(r"\w+:[0-9]{1,2}([,-][0-9]+)*", selector) and re.fullmatch(r"[^\W\d][\w.-]*", word):
+        return False
+    return not any(os.path.isfile(os.path.join(folder, word)) for folder in os.get_exec_path())

@@ -32,25 +32,38 @@ def _candidates(before: list[str], begun: str) -> list[str]:
     command = load(before[0])
     valued = {name: one for name, one in command.options.items() if one.takes_value}
     if before[-1] in valued:
-        return _offered(valued[before[-1]].offer)
+        return _offered(valued[before[-1]].offer, begun)
     if begun.startswith("-"):
         return [*command.options, "--help"]
     given = [word for earlier, word in pairwise(before) if earlier not in valued and word[:1] != "-"]
+    first_device = 1 if before[0] == "set" else 0
+    has_device = len(given) > first_device and any(one.offer == "devices" for one in command.parameters)
+    if has_device and before[-1] == "or":
+        return _offered("devices", begun)
+    if has_device and begun in ("o", "or"):
+        return ["or"]
     for place, one in enumerate(one for one in command.parameters if not one.is_option and one != COMMAND):
         if place == len(given) or one.settings.get("nargs") == "*":
-            return _offered(one.offer)
+            return _offered(one.offer, begun)
     return []
 
 
-def _offered(offer: Offer) -> list[str]:
+def _offered(offer: Offer, begun: str) -> list[str]:
     if isinstance(offer, tuple):
         return list(offer)
     from gpuprofile.hardware.machine import Machine
-    from gpuprofile.selection.sources import Sources, files_here
+    from gpuprofile.profiles.quantities import GIB
+    from gpuprofile.profiles.selectors import QUALITIES
+    from gpuprofile.selection.matching import sold_size
+    from gpuprofile.selection.sources import BARE_QUALITIES, Sources, files_here
 
     names = Sources(files_here()).names()
     if offer == "profiles":
         return names
     with Machine(PATIENCE) as machine:
-        cards = [card.label for card in machine.inventory.cards if card.usable]
-    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged"]
+        usable = [card for card in machine.inventory.cards if card.usable]
+    cards = [card.label for card in usable]
+    sizes = sorted({sold_size(card) // GIB for card in usable} - {0})
+    qualities = [f"gpu:{word}" for word in (*QUALITIES, *(f"{size}GiB+" for size in sizes))]
+    bare = [word for word in BARE_QUALITIES if word not in names]
+    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged", *(qualities if ":" in begun else []), *bare]

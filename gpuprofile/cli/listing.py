@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuprofile.cli.output import Piece, show_json, show_table, tell
 from gpuprofile.cli.parameters import JSON, takes
-from gpuprofile.cli.status import report_problems
+from gpuprofile.cli.reporting import report_problems
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.profiles.store import WrittenProfile

@@ -91,12 +91,18 @@ def key_options(*names: str) -> list[Parameter]:
     return options
 
 
-DEVICE_HELP = "cpu, gpu, gpu:0, gpu:0,1, 'gpu:RTX 4090', auto, auto:2, unmanaged, or a profile's name."
+DEVICE_HELP = (
+    "cpu, gpu, gpu:0, gpu:0,1, 'gpu:RTX 4090', gpu:fastest, gpu:largest, gpu:16GiB+, gpu:headless, auto,"
+    " auto:2, unmanaged, or a profile's name. Join several with 'or' for the first that this machine has."
+)
 DEVICE = argument("device", DEVICE_HELP, "devices")
 # A list, so that an unquoted gpu:RTX 4090 works.
 DEVICE_WORDS = argument("device", DEVICE_HELP, "devices", nargs="*")
 JSON = flag("--json", "Print one JSON object.", dest="as_json")
 HOST_PATTERN = option("--host", "PATTERN", "Only on hosts that match, such as 'lab-*'.")
+UNSET = repeated("--unset", "KEY", "Remove a key, such as memory or env.NAME.", (*PROFILE_KEYS, "env"))
+FORCE = flag("--force", "Store it even if this machine has no such card.")
+CLEAR = flag("--clear", "Take the choice back.")
 
 # argparse never sees these words. COMMAND gives `command`, a list.
 # SLURM gives `slurm`: the options that are not ours, or None without --slurm.

@@ -6,17 +6,15 @@ from typing import Any
 
 from gpuprofile.cli.output import card_json, show, show_json, warn
 from gpuprofile.cli.parameters import JSON, takes
+from gpuprofile.cli.reporting import headline, report_problems
 from gpuprofile.doctor.require import too_old_warnings
 from gpuprofile.hardware import apple
-from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.coverage import Coverage, survey_coverage
-from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.limits import memory_effects
 from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.situation import Selection, Situation
 from gpuprofile.selection.sources import Source
-from gpuprofile.startup import UNTRUSTED
 from gpuprofile.startup.text import printable
 from gpuprofile.textfile import tilde
 
@@ -24,55 +22,35 @@ MOST_LINES = 4
 LINE_WIDTH = 64  # beside the labels, on a terminal of 80 columns
 
 
-def describe_card(card: Card) -> str:
-    number = f"card {card.index}" if card.instance is None else card.label
-    details = [number, *([show_size(card.memory_total)] if card.memory_total else [])]
-    return f"{card.title} ({', '.join(details)}{', integrated' if card.integrated else ''})"
-
-
-def headline(situation: Situation, selection: Selection) -> tuple[str, list[str]]:
-    """The device, and what that comes to."""
-    if selection.device == "cpu":
-        return "cpu", ["no GPU is visible"]
-    if situation.choice.pending == "pick":
-        return str(selection.device), ["each job takes a free card when it first imports a GPU framework"]
-    prefix = "xpu" if selection.cards and selection.cards[0].vendor == "intel" else "cuda"
-    lines = [f"{prefix}:{number} is {describe_card(card)}" for number, card in enumerate(selection.cards)]
-    driver = situation.machine.inventory.driver
-    nothing = "no card is visible" if driver.state == "works" else f"no card is visible: {driver.trouble}"
-    unnamed = "mask" if selection.source in ("mask", "scheduler") else "nothing chosen"
-    return selection.device or unnamed, lines or [nothing]
-
-
 def describe_source(source: Source) -> str:
-    keys = source.profile.keys
-    device = keys.get("device", "no device")
-    named = f"{keys['profile']} = {device}" if "profile" in keys else device
+    device = source.device or "no device"
+    named = f"{source.profile_name} = {device}" if source.profile_name else device
     return f"{named} in {rank_of(source.name).origin.format(path=tilde(source.path or ''))}"
 
 
 def _shadowed_json(source: Source) -> dict[str, Any]:
-    keys = source.profile.keys
     return {
         "source": source.name,
         "path": source.path,
-        "device": keys.get("device"),
-        "profile": keys.get("profile"),
+        "device": source.device,
+        "profile": source.profile_name,
     }
 
 
-def report_problems(situation: Situation) -> None:
-    """Each problem once, whether or not it made the rules skip a source."""
-    notes = situation.outcome.notes
-    for note in notes:
-        warn(note)
-    for problem in situation.file_problems():
-        if not any(problem.message in note and (problem.origin or "") in note for note in notes):
-            warn(str(problem))
-    for name in situation.kept_variables():
-        warn(f"{name} keeps the value that it already had, not the profile's (try: unset {name})")
-    for path in situation.sources.ignored:
-        warn(f"{tilde(path)} {UNTRUSTED}, so it does not count")
+def _alternatives(situation: Situation) -> list[dict[str, Any]]:
+    """Of the source in force, each with why it was not taken if it comes before the one that was."""
+    source = situation.source_in_force()
+    if not source or not source.alternatives:
+        return []
+    reasons = [passed.error.message for passed in situation.resolver.first_met(source)[1]]
+    return [
+        {
+            "device": one.spelling,
+            "taken": at == len(reasons),
+            "reason": reasons[at] if at < len(reasons) else None,
+        }
+        for at, one in enumerate(source.alternatives)
+    ]
 
 
 def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dict[str, list[str]]:
@@ -84,9 +62,12 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
         reaches.append(f"{len(coverage.reaches) - len(reaches)} more")
     is_new = situation.choice.source == "none" and not situation.ranked and situation.machine.inventory.cards
     variables = "  ".join(f"{name}={printable(value)}" for name, value in selection.variables.items())
+    alternatives = _alternatives(situation)
     effects = memory_effects(situation.choice, situation.environ, selection.cards, coverage.sites)
     return {
         "chosen by": ["nothing yet: try gpuprofile set default gpu:0" if is_new else situation.chosen_by()],
+        "first of": [" or ".join(one["device"] for one in alternatives)] if alternatives else [],
+        "not taken": [f"{one['device']}: {one['reason']}" for one in alternatives if one["reason"]],
         "held by": [f"process {holder}, for it and all that it starts"]
         if (holder := situation.held_by)
         else [],
@@ -94,6 +75,9 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
         "variables": textwrap.wrap(variables, LINE_WIDTH, break_long_words=False, break_on_hyphens=False),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
         "require": ["a program stops rather than run on the CPU"] if situation.choice.require else [],
+        "strict": ["a program's own mask counts inside the choice"]
+        if "strict" in situation.choice.keys
+        else [],
         "reaches": [", ".join(reaches)] if reaches else [],
         "misses": misses,
         "apple": [apple.LIMITS] if apple.is_apple_silicon() else [],
@@ -117,6 +101,7 @@ def status(as_json: bool) -> None:
                 **selection._asdict(),
                 "cards": [card_json(card) for card in selection.cards],
                 "shadowed": [_shadowed_json(source) for source in situation.shadowed()],
+                "alternatives": _alternatives(situation),
                 "memory": memory_effects(
                     situation.choice, situation.environ, selection.cards, coverage.sites
                 ),

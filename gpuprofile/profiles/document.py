@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import cached_property
 from typing import Any
 
 from gpuprofile.errors import FileError
@@ -11,10 +12,19 @@ from gpuprofile.textfile import decode, tilde
 
 VERSION = 1
 MAX_DEPTH = 32
+LONGEST_WORD = 500  # outside quotes. Python refuses to print a number of thousands of digits.
 
-_STRING_OR_COMMENT = (
-    r'''(?s)"""(?:\\.|[^\\])*?(?:"""|\Z)|\'\'\'.*?(?:\'\'\'|\Z)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*'''
+# Each alternative matches wherever it starts, so that no text takes more than linear time.
+_STRING_OR_COMMENT = "|".join(
+    [
+        r'"""(?:\\.?|[^\\])*?(?:"""|\Z)',
+        r"\'\'\'.*?(?:\'\'\'|\Z)",
+        r'"(?:\\.|[^"\\\n])*"?',
+        r"'[^'\n]*'?",
+        r"#[^\n]*",
+    ]
 )
+_TOKEN = rf"(?s){_STRING_OR_COMMENT}|[\w-]+|[][{{}}.,=\n]"
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _BADLY_QUOTED = rf"\s*(\w+)\s*[=:]\s*[{_QUOTES}]?([^{_QUOTES}#{{[]+?)[{_QUOTES}]?\s*"
 _ODD_BLANKS = "[\u00a0\u2000-\u200b\u202f\u3000\ufeff\x1a]"
@@ -29,9 +39,13 @@ def tidy(text: str) -> str:
     if not re.search(_ODD_BLANKS + "|True|False|TRUE|FALSE", text):
         return text
     pattern = (
-        f"(?s)(?P<keep>{_STRING_OR_COMMENT[4:]})|(?P<flag>=[ \t]*(?:True|False|TRUE|FALSE)\\b)|{_ODD_BLANKS}"
+        f"(?s)(?P<keep>{_STRING_OR_COMMENT})|(?P<flag>=[ \t]*(?:True|False|TRUE|FALSE)\\b)|{_ODD_BLANKS}"
     )
     return re.sub(pattern, mend, text)
+
+
+def _comparable(key: str) -> str:
+    return fold(" ".join(key.split()))
 
 
 class Document:
@@ -43,7 +57,7 @@ class Document:
             raise FileError(f"it {content}", origin=tilde(path), hint="mend or remove it")
         text, self.style = decode(content, path)
         self.text = tidy(text)
-        self._check_depth()
+        self._check_limits()
         self.table = self._parse()
         version = self.entries(self.table).get("version", VERSION)
         if str(version).strip() not in (str(VERSION), f"{VERSION}.0"):
@@ -54,20 +68,23 @@ class Document:
                 hint="upgrade gpuprofile" if newer else f"version = {VERSION}",
             )
 
-    def _check_depth(self) -> None:
+    def _check_limits(self) -> None:
         """Before parsing, since the parser recurses, and is quadratic in a dotted key's length."""
-        if sum(map(self.text.count, "[{.")) <= MAX_DEPTH:
+        if len(self.text) <= LONGEST_WORD and sum(map(self.text.count, "[{.")) <= MAX_DEPTH:
             return
-        bare = re.sub(_STRING_OR_COMMENT, lambda match: "\n" * match[0].count("\n"), self.text)
         depth = dots = 0
-        for match in re.finditer(r"[][{}.,=\n]", bare):
-            depth += (match[0] in "[{") - (match[0] in "]}")
-            dots = dots + 1 if match[0] == "." else 0
+        for match in re.finditer(_TOKEN, self.text):
+            token, excess = match[0], ""
+            if token in "[]{}.,=\n":
+                depth += (token in "[{") - (token in "]}")
+                dots = dots + 1 if token == "." else 0
+            elif len(token) > LONGEST_WORD and token[0] not in "#'\"":
+                excess = f"it has a word of more than {LONGEST_WORD} characters"
             if depth + dots > MAX_DEPTH:
-                line = bare.count("\n", 0, match.start()) + 1
-                raise FileError(
-                    f"it nests deeper than {MAX_DEPTH} levels", origin=self._at(line), hint="flatten it"
-                )
+                excess = f"it nests deeper than {MAX_DEPTH} levels"
+            if excess:
+                line = self.text.count("\n", 0, match.start()) + 1
+                raise FileError(excess, origin=self._at(line), hint="mend that line")
 
     def _parse(self) -> dict[str, Any]:
         if sys.version_info >= (3, 11):
@@ -77,7 +94,7 @@ class Document:
         try:
             return tomllib.loads(self.text)
         except ValueError as error:
-            reason, _, place = str(error).partition(" (at ")
+            reason, _, place = str(error).rpartition(" (at ")
             lines = self.text.rstrip("\n").split("\n")
             number = (
                 min(int(match[1]), len(lines)) if (match := re.match(r"line (\d+)", place)) else len(lines)
@@ -90,9 +107,8 @@ class Document:
     def entries(self, table: object, *where: str, names: bool = False) -> dict[str, Any]:
         """A table by its folded keys, or by lower-case names if the keys are the user's own words."""
         if not isinstance(table, dict):
-            raise FileError(
-                f"{where[-1]} is not a table", origin=self.origin(*where), hint=f"[{'.'.join(where)}]"
-            )
+            hint = f"[{'.'.join(where)[:100]}]"
+            raise FileError(f"{where[-1][:100]} is not a table", origin=self.origin(*where), hint=hint)
         found: dict[str, Any] = {}
         for spelled, value in table.items():
             key = " ".join(spelled.lower().split()) if names else fold(spelled)
@@ -104,15 +120,40 @@ class Document:
         return found
 
     def origin(self, *keys: str) -> str:
-        """`~/a.toml, line 3`: the line of the last of `keys` that follows the others."""
-        text = re.sub(_STRING_OR_COMMENT, lambda match: "" if match[0][0] == "#" else match[0], self.text)
-        position = -1
-        for key in keys:
-            word = re.escape(key).replace("_", "[-_ ]")
-            pattern = re.compile(rf"(?im)(?:^|[\[.{{,])[ \t]*[\"']?[ \t]*{word}[ \t]*[\"']?[ \t]*(?=[].=])")
-            if match := pattern.search(text, max(position, 0)):
-                position = match.end()
-        return self._at(text.count("\n", 0, position) + 1) if position >= 0 else tilde(self.path)
+        """`~/a.toml, line 3`: the line of this dotted key, or else of the nearest table that holds it."""
+        path = tuple(map(_comparable, keys))
+        while path and path not in self._lines:
+            path = path[:-1]
+        return self._at(self._lines[path]) if path else tilde(self.path)
+
+    @cached_property
+    def _lines(self) -> dict[tuple[str, ...], int]:
+        """Where each dotted key is first written. No TOML library tells."""
+        lines: dict[tuple[str, ...], int] = {}
+        line, in_value = 1, False
+        words: tuple[str, ...] = ()
+        table = key = words
+        open_values: list[tuple[str, ...]] = []  # the keys of the arrays and inline tables around this place
+        for token in re.findall(_TOKEN, self.text):
+            if token == "=":
+                key, in_value = (*(open_values[-1] if open_values else table), *words), True
+            elif token in "[{" and in_value:
+                open_values.append(key)
+            elif token in "]}" and open_values:
+                open_values.pop()
+            elif token == "]" and words:
+                table = key = words
+            elif token == "\n":
+                in_value = bool(open_values)
+            if token in "=]":
+                for length in range(1, len(key) + 1):
+                    lines.setdefault(key[:length], line)
+            if token in "[]{},=\n":
+                words = ()
+            elif token[0] not in ".#":
+                words += (_comparable(token.strip("'\"")),)
+            line += token.count("\n")
+        return lines
 
     def _at(self, line: int) -> str:
         return f"{tilde(self.path)}, line {line}"

@@ -11,7 +11,7 @@ import tomlkit
 from gpuprofile.errors import FileError
 from gpuprofile.profiles.document import VERSION, Document
 from gpuprofile.profiles.keys import fold
-from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, read_file
+from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, folders, read_file
 from gpuprofile.startup.cache import cache_folder
 from gpuprofile.textfile import tilde, write_error, write_file
 
@@ -41,11 +41,39 @@ def locked(lock_path: str, path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _editing(path: str, is_store: bool) -> Iterator[tomlkit.TOMLDocument]:
-    # A store's lock stands beside it, for homes that machines share. A project is not littered with one.
-    name = "writing-" + checksum(os.fsencode(os.path.realpath(path))).hex()[-1]
-    folder = None if is_store else cache_folder()
-    with locked(os.path.join(folder, name) if folder else path + ".lock", path):
+def _writing(path: str, is_store: bool) -> Iterator[None]:
+    """A store's lock stands beside it, for homes that machines share. A project is not littered with one."""
+    with contextlib.ExitStack() as stack:
+        if os.path.dirname(path) == folders()[0]:  # every user must be able to read the system's store
+            stack.callback(os.umask, os.umask(0o022))
+        if is_store:
+            stack.enter_context(locked(path + ".lock", path))
+        elif folder := cache_folder():
+            name = "writing-" + checksum(os.fsencode(os.path.realpath(path))).hex()[-1]
+            stack.enter_context(locked(os.path.join(folder, name), path))
+        yield
+
+
+def _check_link(path: str) -> None:
+    """A cloned repository may bring a project file that is a link to any file of the user's."""
+    target, folder = os.path.realpath(path), os.path.realpath(os.path.dirname(path))
+    is_near = (
+        target.startswith(folder + os.sep) and f"{os.sep}." not in os.path.dirname(target)[len(folder) :]
+    )
+    if os.path.islink(path) and not (is_near and target.endswith(".toml")):
+        raise FileError(
+            f"it is a link to {tilde(target)}, which is not one of this folder's TOML files",
+            origin=tilde(path),
+            hint="edit that file yourself, remove the link, or use --local",
+        )
+
+
+@contextlib.contextmanager
+def editing(path: str, is_store: bool = True) -> Iterator[tomlkit.TOMLDocument]:
+    """The file's content, which is saved at the end if it has changed."""
+    with _writing(path, is_store):
+        if not is_store:
+            _check_link(path)
         dangling = os.path.islink(path) and not os.path.lexists(os.path.realpath(path))
         content = None if dangling else read_file(path, is_store)
         if content == UNTRUSTED:
@@ -83,11 +111,11 @@ def _key(table: Table, wanted: str, exact: bool = False) -> str:
     return next((key for key in table if same(key) == same(wanted)), wanted)
 
 
-def _child(path: str, table: Table, name: str, exact: bool = False, holds_tables: bool = True) -> Table:
+def _child(path: str, table: Table, name: str, exact: bool = False) -> Table:
     key = _key(table, name, exact)
     if key not in table:
         inline = isinstance(table, tomlkit.items.InlineTable)
-        table[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=holds_tables)
+        table[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=True)
     child = table[key]
     if not isinstance(child, MutableMapping):
         raise FileError(f"{key} is not a table", origin=tilde(path), hint="mend or remove that key")
@@ -121,27 +149,44 @@ def _put(table: Table, key: str, value: object) -> None:
 
 def save_profile(path: str, name: str, updates: Updates, host: str | None = None) -> None:
     """Make or change a profile. Keys that are not named stay as they are."""
-    with _editing(path, is_store=True) as document:
+    with editing(path) as document:
         profiles = _profiles(path, document, host)
-        key = _key(profiles, name, exact=True)
-        if key in profiles and not isinstance(profiles[key], MutableMapping):  # the short form
-            changes = {k: v for k, v in updates.items() if v is not None}
-            if set(changes) == {"device"}:
-                profiles[key] = changes["device"]
-                return
-            table = tomlkit.inline_table()
-            table["device"] = str(profiles[key])
-            profiles[key] = table
-        _update(_child(path, profiles, key, exact=True, holds_tables=False), updates)
+        _save(profiles, _key(profiles, name, exact=True), updates)
+
+
+def save_override(path: str, folder: str, updates: Updates | None) -> None:
+    """Change what `use --local` keeps for a project. None removes it."""
+    with editing(path) as document:
+        projects = _child(path, document, "projects")
+        if updates is not None:
+            _save(projects, folder, updates)
+        if updates is None or not projects[folder]:
+            _put(projects, folder, None)
+        if not projects:
+            del document[_key(document, "projects")]
+
+
+def _save(profiles: Table, key: str, updates: Updates) -> None:
+    if key not in profiles:
+        inline = isinstance(profiles, tomlkit.items.InlineTable)
+        profiles[key] = tomlkit.inline_table() if inline else tomlkit.table()
+    elif not isinstance(profiles[key], MutableMapping):  # the short form
+        if [name for name, value in updates.items() if value is not None] == ["device"]:
+            profiles[key] = updates["device"]
+            return
+        table = tomlkit.inline_table()
+        table["device"] = profiles[key]
+        profiles[key] = table
+    _update(profiles[key], updates)
 
 
 def remove_profile(path: str, name: str, host: str | None = None) -> None:
-    with _editing(path, is_store=True) as document:
+    with editing(path) as document:
         profiles = _profiles(path, document, host)
         _put(profiles, _key(profiles, name, exact=True), None)
 
 
 def save_choice(path: str, updates: Updates) -> None:
     """Change a project file or pin. One that is left empty is deleted."""
-    with _editing(path, is_store=False) as document:
+    with editing(path, is_store=False) as document:
         _update(document, updates)

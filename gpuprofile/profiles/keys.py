@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpuprofile.errors import SelectorError
 from gpuprofile.profiles.quantities import parse_duration, parse_memory, parse_size, show_memory
-from gpuprofile.profiles.selectors import parse_device, parse_name
+from gpuprofile.profiles.selectors import canonical, may_be_one_name, parse_alternatives, parse_name
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.startup import MASKS, ORDER
 
@@ -23,14 +23,15 @@ def _text(value: object) -> str:
 
 
 def _device(value: object) -> str:
-    return str(parse_device(_text(value)))
+    return canonical(_text(value))
 
 
 def _cards(value: object) -> str:
-    selector = parse_device(_text(value))
-    if not isinstance(selector, str) and not selector.names_cards:
+    spelled = _device(value)
+    entries = [] if may_be_one_name(spelled) else parse_alternatives(spelled)
+    if any(not isinstance(one, str) and not one.names_cards for one in entries):
         raise SelectorError(f"{quoted(value)} names no cards", hint="gpu:2-7")
-    return str(selector)
+    return spelled
 
 
 def _flag(value: object) -> str:
@@ -87,8 +88,8 @@ class Key(NamedTuple):
         return str(self.read(value))
 
     def as_written(self, value: object) -> object:
-        canonical = self.parse(value)
-        return self.write(canonical) if self.write else str(value).strip()
+        text = self.parse(value)
+        return self.write(text) if self.write else str(value).strip()
 
 
 # `env` is read apart, since it is a table.
@@ -99,6 +100,7 @@ PROFILE_KEYS = {
         parse_memory, "AMOUNT", "growth, a share such as 80%, or 4GiB.", show_memory, survives_mask=True
     ),
     "require": Key(_flag, help="Stop rather than run on the CPU.", write=bool, survives_mask=True),
+    "strict": Key(_flag, help="Keep a program's own mask inside the choice.", write=bool, survives_mask=True),
     "pool": Key(_cards, "CARDS", "The cards that auto may take, such as gpu:2-7."),
     "min_free": Key(parse_size, "SIZE", "For auto, a card with this much free will do.", show_memory),
     "jobs_per_gpu": Key(_count, "N", "For auto, how many jobs may share a card.", int),
@@ -110,6 +112,11 @@ SETTING_KEYS = {
     "max_gpus_per_user": Key(_count, write=int),
     "claims_dir": Key(_folder),
 }
+
+
+def parse_keys(given: Mapping[str, object]) -> dict[str, str]:
+    """Profile keys as they were typed, in their canonical spelling."""
+    return {name: PROFILE_KEYS[name].parse(value) for name, value in given.items()}
 
 
 def fold(key: str) -> str:

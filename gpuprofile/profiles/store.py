@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuprofile.errors import FileError, SelectorError
 from gpuprofile.profiles.document import Document
-from gpuprofile.profiles.keys import PROFILE_KEYS, SETTING_KEYS, Key, read_env
+from gpuprofile.profiles.keys import PROFILE_KEYS, SETTING_KEYS, Key, fold, read_env
 from gpuprofile.profiles.spelling import nearest, quoted
 
 
@@ -15,6 +15,12 @@ class Profile(NamedTuple):
     keys: dict[str, str]
     env: dict[str, str]
     unknown: tuple[FileError, ...] = ()
+
+    def over(self, base: "Profile") -> "Profile":
+        return Profile(base.keys | self.keys, base.env | self.env, self.unknown + base.unknown)
+
+    def with_keys(self, **keys: str) -> "Profile":
+        return self._replace(keys=self.keys | keys)
 
     @property
     def typos(self) -> list[FileError]:
@@ -33,6 +39,11 @@ class WrittenProfile(NamedTuple):
     def fields(self) -> dict[str, Any]:
         short = not isinstance(self.value, dict)
         return {"device": self.value} if short else self.document.entries(self.value, *self.where)
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it gives a device, or a profile that may."""
+        return bool({"device", "profile"} & set(self.fields()))
 
     def known_keys(self) -> list[str]:
         return [*PROFILE_KEYS, "env" if self.where else "version"]
@@ -59,6 +70,10 @@ class WrittenProfile(NamedTuple):
     def origin(self, *keys: str) -> str:
         return self.document.origin(*self.where, *(keys if isinstance(self.value, dict) else ()))
 
+    def choice_origin(self) -> str:
+        keys = set(map(fold, self.value)) if isinstance(self.value, dict) else set()
+        return self.origin("device" if "device" in keys else "profile")
+
 
 def read_choice_file(path: str, content: bytes | str) -> WrittenProfile:
     """A project file or a pin."""
@@ -80,6 +95,13 @@ class Store:
             where = ("hosts", pattern)
             self._add(where, document.entries(section, *where), host_matches(pattern, host))
         self._add((), top, True)
+
+    def override(self, folder: str) -> WrittenProfile | None:
+        """What `use --local` keeps for the project in this folder."""
+        projects = self.document.entries(self.document.table).get("projects")
+        if not isinstance(projects, dict) or folder not in projects:
+            return None
+        return WrittenProfile(self.document, ("projects", folder), projects[folder])
 
     def _add(self, where: tuple[str, ...], section: dict[str, Any], applies: bool) -> None:
         self._sections.append((where, section, applies))
@@ -103,13 +125,13 @@ class Store:
 
     def unknown_keys(self) -> list[FileError]:
         """Those outside the profiles."""
-        settings = list(SETTING_KEYS) if self.role == "system" else []
+        own = list(SETTING_KEYS) if self.role == "system" else ["projects"]
         return [
             error
             for where, section, _ in self._sections
             for error in _unknown(
                 section,
-                ["profiles", *settings, *(() if where else ("version", "hosts"))],
+                ["profiles", *own, *(() if where else ("version", "hosts"))],
                 self._origin_in(where),
             )
         ]
@@ -144,5 +166,5 @@ def _unknown(fields: Iterable[str], known: list[str], origin: Callable[[str], st
         misplaced = "profiles" in known and key in ("default", "device")
         return 'default = "..." under [profiles]' if misplaced else nearest(key, known, cutoff=0.7)
 
-    unknown = [key for key in fields if key not in known][:10]  # finding each one's line reads the whole file
+    unknown = [key for key in fields if key not in known][:10]
     return [FileError(f"unknown key {quoted(key)}", origin=origin(key), hint=hint(key)) for key in unknown]

@@ -1,19 +1,19 @@
 """From a command's options to the changes to a profile's keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuprofile.errors import SelectorError
 from gpuprofile.profiles.keys import PROFILE_KEYS, fold, read_env
-from gpuprofile.profiles.selectors import parse_device
+from gpuprofile.profiles.selectors import Selector, spell
 from gpuprofile.profiles.spelling import nearest, quoted
 from gpuprofile.profiles.store import WrittenProfile
 
 
 def read_updates(
-    device: str | None, given: Mapping[str, object], env: list[str], unset: list[str]
+    device: Sequence[Selector | str], given: Mapping[str, object], env: list[str], unset: list[str]
 ) -> dict[str, Any]:
-    """Values as they are to be written. None removes a key."""
+    """Values as they are to be written. None removes a key. `device` has the alternatives that were given."""
     updates: dict[str, Any] = {}
     variables: dict[str, str | None] = {}
     for key in unset:
@@ -24,10 +24,10 @@ def read_updates(
         else:
             keys = [*PROFILE_KEYS, "env"]
             raise SelectorError(f"{quoted(key)} is not a key", hint=nearest(key, keys) or ", ".join(keys))
-    if device is not None:
-        chosen = parse_device(device)
-        is_name = isinstance(chosen, str)
-        updates |= {"device": None if is_name else str(chosen), "profile": chosen if is_name else None}
+    if len(device) == 1 and isinstance(device[0], str):
+        updates |= {"device": None, "profile": device[0]}
+    elif device:
+        updates["device"] = spell(device)
     updates |= {key: PROFILE_KEYS[key].as_written(value) for key, value in given.items()}
     for assignment in env:
         name, equals, text = assignment.partition("=")

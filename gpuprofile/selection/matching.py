@@ -1,11 +1,45 @@
 """Which cards a selector names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuprofile.errors import DriverError, NoSuchCardError
 from gpuprofile.hardware.cards import Card, Inventory
-from gpuprofile.profiles.selectors import Selector, is_instance
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.profiles.quantities import GIB, parse_size
+from gpuprofile.profiles.selectors import QUALITIES, Selector, is_instance
+from gpuprofile.profiles.spelling import nearest
+
+# In GiB. A card reports less than its box says: a 16 GB Tesla T4 has 15, and old ECC took an eighth.
+SOLD_SIZES = (
+    1,
+    2,
+    3,
+    4,
+    5,
+    6,
+    8,
+    10,
+    11,
+    12,
+    16,
+    20,
+    24,
+    32,
+    40,
+    48,
+    64,
+    72,
+    80,
+    94,
+    96,
+    128,
+    141,
+    180,
+    192,
+    288,
+)
+LEAST_REPORTED = 0.87
 
 
 def name_matches(words: str, name: str) -> bool:
@@ -22,30 +56,40 @@ def vendor_of(selector: Selector, inventory: Inventory) -> str:
     return selector.vendor or ("nvidia" if any(map(is_instance, selector.items)) else inventory.main_vendor)
 
 
-def match(selector: Selector, inventory: Inventory, lenient: bool = False) -> list[Card]:
+def match(
+    selector: Selector,
+    inventory: Inventory,
+    lenient: bool = False,
+    fastest_first: Callable[[], list[str]] = lambda: Machine().fastest_first(),
+) -> list[Card]:
     """The usable cards, in the order given. A split card stands for its instances.
 
     `lenient` is for a pool or a reserve, where a card that is absent or lost is simply left out.
     """
+    if selector.otherwise:
+        found = match(selector._replace(otherwise=None), inventory, True, fastest_first)
+        return found or match(selector.otherwise, inventory, lenient, fastest_first)
     vendor = vendor_of(selector, inventory)
     own = inventory.of(vendor)
     anywhere = own if selector.vendor else list(inventory.cards)
+    found = []
     if selector.kind == "cards":
-        found = [
-            card
-            for item in selector.items
-            for card in _find(item, selector, own, anywhere, inventory, lenient)
-        ]
+        for item in selector.items:
+            found += _find(item, selector, own, anywhere, inventory, lenient)
     elif selector.kind == "name":
-        found = [
-            card for card in anywhere if card.usable and name_matches(selector.items[0], card.name or "")
-        ]
+        for name in selector.items:
+            named = [card for card in anywhere if card.usable and name_matches(name, card.name or "")]
+            if not named and not lenient:
+                raise _absent(selector._replace(items=(name,)), vendor, inventory)
+            found += [card for card in named if card not in found]
     else:
         found = [card for card in own if card.usable and not card.integrated] or [c for c in own if c.usable]
+        if selector.kind == "quality" and found:
+            found = _of_quality(selector.items[0], found, fastest_first)
     if lenient:
         return list(dict.fromkeys(found))
     if not found:
-        raise _absent(str(selector), vendor, inventory)
+        raise _absent(selector, vendor, inventory)
     if len(set(found)) < len(found):
         twice = next(card for card in found if found.count(card) > 1)
         raise NoSuchCardError(f"{selector} lists {twice.label} twice", hint="name each card once")
@@ -57,10 +101,30 @@ def match(selector: Selector, inventory: Inventory, lenient: bool = False) -> li
     return found
 
 
+def _of_quality(quality: str, cards: list[Card], fastest_first: Callable[[], list[str]]) -> list[Card]:
+    if quality == "headless":
+        return [card for card in cards if not card.display]
+    if quality.endswith("+"):
+        return [card for card in cards if sold_size(card) >= parse_size(quality[:-1])]
+    if quality == "fastest" and cards[0].vendor == "nvidia" and cards[1:]:
+        ranked = [card for address in fastest_first() for card in cards if card.pci == address]
+        if not ranked:
+            raise DriverError("CUDA does not say which card is the fastest", hint="gpuprofile doctor")
+        cards = [card for card in ranked if card.pci == ranked[0].pci]  # itself, or its MIG instances
+    # Only CUDA ranks cards by speed, so another vendor's largest stands for its fastest.
+    return [max(cards, key=sold_size)]
+
+
+def sold_size(card: Card) -> int:
+    total = card.memory_total or 0
+    sold = next((size * GIB for size in SOLD_SIZES if size * GIB >= total), total)
+    return sold if total >= sold * LEAST_REPORTED else total
+
+
 def _find(
     item: str, selector: Selector, own: list[Card], anywhere: list[Card], inventory: Inventory, lenient: bool
 ) -> list[Card]:
-    spelled = str(Selector("cards", (item,), selector.vendor))
+    spelled = Selector("cards", (item,), selector.vendor)
     if item.isdigit():
         found = [card for card in own if card.index == int(item) and card.instance is None]
     elif is_instance(item):
@@ -94,13 +158,13 @@ def listing(cards: Sequence[Card]) -> str:
     )
 
 
-def _absent(spelled: str, vendor: str, inventory: Inventory) -> NoSuchCardError | DriverError:
+def _absent(spelled: Selector, vendor: str, inventory: Inventory) -> NoSuchCardError | DriverError:
     if vendor == "nvidia" and inventory.driver.state != "works":
         return DriverError(f"cannot find {spelled}: {inventory.driver.trouble}", hint="gpuprofile doctor")
     cards = [card for card in inventory.cards if card.usable]
     if not cards:
         return NoSuchCardError(f"there is no {spelled}; this machine has no usable card", hint="cpu")
     count = "only one card," if len(cards) == 1 else f"{len(cards)} cards:"
-    return NoSuchCardError(
-        f"there is no {spelled}; this machine has {count} {listing(cards)}", hint=cards[0].label
-    )
+    meant = nearest(spelled.items[0], QUALITIES, cutoff=0.75) if spelled.kind == "name" else None
+    hint = f"gpu:{meant}" if meant else cards[0].label
+    return NoSuchCardError(f"there is no {spelled}; this machine has {count} {listing(cards)}", hint=hint)

@@ -17,6 +17,9 @@ RANKS = {
     "mask": Rank("", "{masks}, which gpuprofile did not set", "unset {mask_names}"),
     "scheduler": Rank("the scheduler", "the scheduler, for this job"),
     "variable": Rank("GPUPROFILE", "GPUPROFILE={variable}", "unset GPUPROFILE", names_profile=True),
+    "local": Rank(
+        "{path}", "your local override, in {path}", "gpuprofile use --local --clear", names_profile=True
+    ),
     "project": Rank("{path}", "{path}", "gpuprofile use --clear, in {folder}", names_profile=True),
     "environment": Rank("{path}", "{path}", "gpuprofile use --env --clear", names_profile=True),
     "user": Rank("{path}", "profile {profile} in {path}", "gpuprofile remove default"),

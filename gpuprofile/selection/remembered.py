@@ -7,7 +7,7 @@ from gpuprofile.hardware.machine import inventory_from
 from gpuprofile.startup import boot_id, checksum, read_file
 from gpuprofile.startup.cache import cache_folder, drop_entries, host_file, write_private
 
-IDENTITY = ("index", "name", "uuid", "pci", "memory_total", "instance", "split", "lost", "denied")
+IDENTITY = ("index", "name", "uuid", "pci", "memory_total", "instance", "split", "lost", "denied", "display")
 
 
 def remember(inventory: Inventory) -> None:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping
 
-from gpuprofile.errors import FileError, UnavailableError
+from gpuprofile.errors import DriverError, FileError, UnavailableError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
+from gpuprofile.profiles.keys import parse_keys
 from gpuprofile.selection.pool import CardPool, answering
-from gpuprofile.selection.resolver import selector_of
+from gpuprofile.selection.resolver import OTHERWISE, selector_of
 from gpuprofile.selection.situation import Situation
 from gpuprofile.startup import ORDER
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
@@ -20,21 +21,40 @@ from gpuprofile.startup.values import Answer, Outcome, Plan, changed
 class Request:
     """Raises GpuProfileError if the spelling cannot be met here. Nothing is claimed until `grant`."""
 
-    def __init__(self, spelling: str, environ: Mapping[str, str], machine: Machine) -> None:
-        self.spelling = spelling
+    def __init__(
+        self,
+        spelling: str | None,
+        environ: Mapping[str, str],
+        machine: Machine,
+        keys: Mapping[str, object] | None = None,
+    ) -> None:
+        """With no `spelling`, it is for whatever is in force. `keys` are profile keys as they were typed."""
         self.environ = environ
         self.machine = machine
-        self.situation = Situation(environ, machine, request=spelling)
-        self.bounds = self.situation.found.bounds
-        self.unclaimed = self.situation.outcome
-        [self.plan] = self.situation.answer.plans
-        self.choice = self.plan.choice
-        self.extras = self.plan.extras
+        self._is_stored = spelling is None
+        canonical = parse_keys(keys or {})
+        self.situation = situation = Situation(environ, machine, request=spelling, keys=canonical)
+        self._skipped = situation.outcome.notes if spelling is None else []
+        if spelling is None and (source := situation.as_request(canonical)):
+            situation.decide(source)
+        self.bounds = situation.found.bounds
+        if situation.found.request is None:  # a mask, a scheduler or a hold has chosen, or nothing has
+            self._take(Plan(), situation.outcome)
+        else:
+            self._take(situation.answer.plans[0])
+        self.spelling = spelling or self.name
+
+    def _take(self, plan: Plan, outcome: Outcome | None = None) -> None:
+        self.plan = plan
+        self.unclaimed = outcome or self.outcome(plan)
+        self.choice = plan.choice
+        self.extras = plan.extras
         self.selector = selector_of(self.choice)
         self.name = self.choice.profile or str(self.selector)
 
     def outcome(self, plan: Plan) -> Outcome:
-        return decide(self.situation.found, Answer([plan]), os.getpid())
+        outcome = decide(self.situation.found, Answer([plan]), os.getpid())
+        return outcome.replace(notes=list(dict.fromkeys([*self._skipped, *outcome.notes])))
 
     def cards(self, outcome: Outcome) -> list[Card]:
         """Those that a program sees under the outcome."""
@@ -48,7 +68,7 @@ class Request:
 
     def check(self) -> None:
         """Raise if this is an `auto` that can never be met."""
-        if self.selector.kind == "auto":
+        if self.selector.kind == "auto" and OTHERWISE not in self.choice.keys:
             self.pool().check()
 
     def with_cards(self, pool: CardPool, claim: Claim) -> Outcome:
@@ -58,8 +78,19 @@ class Request:
         return self.choice.timeout if given is None else given
 
     def grant(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim | None]:
+        """An `auto` with alternatives waits no longer than its timeout says, and then becomes the next one."""
+        while OTHERWISE in self.choice.keys:
+            try:
+                pool = self.pool()
+                pool.check()
+                claim = wait_for_cards(Picker(pool, program), self.timeout(timeout) or 0, way_out)
+                return self.with_cards(pool, claim), claim
+            except (ClaimsError, DriverError, UnavailableError):
+                self._take(self.situation.resolver.with_masks(self.plan, self.bounds))
         if self.selector.kind == "auto":
             pool = self.pool()
+            if self._is_stored and not pool.cards and not self.choice.require:  # as in a Python
+                return self._unclaimed_since(f"running on the CPU: {pool.why_none}"), None
             pool.check()
             try:
                 claim = wait_for_cards(Picker(pool, program), self.timeout(timeout), way_out)

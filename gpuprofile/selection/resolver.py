@@ -1,13 +1,15 @@
 """Answers the questions that the rules ask: what does each source mean on this machine?"""
 
 import time
+from typing import NamedTuple
 
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
-from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.machine import Machine, without_driver
 from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.quantities import show_memory, show_size
-from gpuprofile.profiles.selectors import Selector, parse_device
+from gpuprofile.profiles.selectors import Selector, parse_device, spell
+from gpuprofile.profiles.spelling import quoted
 from gpuprofile.selection import allocation
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.remembered import recall, remember
@@ -16,6 +18,16 @@ from gpuprofile.selection.variables import extras_for, masks_for
 from gpuprofile.startup import boot_id
 from gpuprofile.startup.text import printable
 from gpuprofile.startup.values import Answer, Bounds, Choice, Masks, Plan, Question
+
+# A key of a choice that is pending: the alternatives that are left if its own device cannot be had.
+OTHERWISE = "otherwise"
+
+
+class PassedOver(NamedTuple):
+    """An alternative that this machine cannot meet."""
+
+    spelling: str
+    error: GpuProfileError
 
 
 def selector_of(choice: Choice) -> Selector:
@@ -43,6 +55,12 @@ def _under_a_mask(plan: Plan) -> Plan:
     return plan.replace(choice=plan.choice.replace(keys=keys))
 
 
+def _without_masks(source: Source) -> Plan:
+    choice, typos = source.choice(), source.profile.typos
+    extras = extras_for(choice, source.profile.env)
+    return Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
+
+
 class Resolver:
     """`hurried` is for a Python start or a prompt, which puts off what needs a silent driver."""
 
@@ -50,6 +68,7 @@ class Resolver:
         self.sources = sources
         self.machine = machine
         self.hurried = hurried
+        self._cuda_was_silent = False
 
     def ask(self, question: Question) -> Answer:
         if question.purpose == "slurm":
@@ -58,6 +77,7 @@ class Resolver:
         cpu = masks_for([], without_driver()).usual if question.purpose in ("keys", "vendors") else {}
         on_hardware = cpu or self.machine.was_read or any(plan.masks.usual for plan in plans)
         in_doubt = self.machine.was_read and self.machine.inventory.driver.state not in ("works", "missing")
+        in_doubt |= self._cuda_was_silent
         return Answer(
             plans,
             cpu,
@@ -81,47 +101,127 @@ class Resolver:
         """Only a request has bounds. Raises GpuProfileError if the source cannot be used."""
         if source.error:
             raise source.error
-        choice, typos = source.choice(), source.profile.typos
-        extras = extras_for(choice, source.profile.env)
-        plan = Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
         try:
-            return self.with_masks(plan, bounds) if with_device else plan
+            if source.alternatives and with_device:
+                return self.first_met(source, bounds)[0]
+            return self.with_masks(_without_masks(source), bounds) if with_device else _without_masks(source)
         except GpuProfileError as error:
             error.origin = error.origin or source.origin()
             raise
 
-    def with_masks(self, plan: Plan, bounds: Bounds | None = None) -> Plan:
+    def first_met(self, source: Source, bounds: Bounds | None = None) -> tuple[Plan, list[PassedOver]]:
+        """The plan of the first alternative that this machine can meet, and those before it."""
+        passed: list[PassedOver] = []
+        for one in source.alternatives:
+            rest = spell(later.spelling for later in source.alternatives[len(passed) + 1 :])
+            try:
+                if one.error:
+                    raise one.error
+                return self._met(_without_masks(source._replace(profile=one.profile)), rest, bounds), passed
+            except GpuProfileError as error:
+                passed.append(PassedOver(one.spelling, error))
+        last = passed[-1].error
+        failure = NoSuchCardError(
+            f"nothing in {quoted(source.device)} can be met: {last.message}", hint=last.hint
+        )
+        raise self._with_advice(failure, source.name)
+
+    def _met(self, plan: Plan, rest: str, bounds: Bounds | None) -> Plan:
+        """Unlike a lone selector, an alternative is never taken on trust."""
         selector = selector_of(plan.choice)
+        pending = plan.choice.replace(keys={**plan.choice.keys, OTHERWISE: rest}) if rest else plan.choice
         if selector.kind == "auto":
-            masks = allocation.until_picked(bounds or Bounds(), self.machine)
-            return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+            if rest and not self._is_silent(bounds):
+                self._check_auto(selector, plan.choice, bounds)
+            return self._until_picked(plan.replace(choice=pending), bounds)
+        try:
+            return plan.replace(masks=self._masks(selector, plan.choice, bounds, on_trust=False))
+        except DriverError:
+            if self._is_silent(bounds):
+                return plan.replace(choice=pending.replace(pending="name"))
+            raise
+
+    def _is_silent(self, bounds: Bounds | None) -> bool:
+        """Whether the driver may only need more time than a start gives it."""
+        return self.hurried and (self._cuda_was_silent or self._inventory(bounds).driver.state == "hangs")
+
+    def _check_auto(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> None:
+        """Whether there are enough cards at all. Which are free is asked when one is needed."""
+        inside = allocation.cards_within(bounds, self.machine) if bounds else None
+        pool = self.sources.cards_named(choice.pool) if choice.pool else Selector("all")
+        cards = match(pool, self._inventory(bounds), lenient=True, fastest_first=self._fastest_first)
+        if len([card for card in cards if inside is None or card in inside]) < selector.number:
+            raise NoSuchCardError(f"this machine has too few cards for {selector}", hint="cpu")
+
+    def with_masks(self, plan: Plan, bounds: Bounds | None = None) -> Plan:
+        """For a choice that was put off with alternatives, it goes on with those; `auto` has then found no card."""
+        selector = selector_of(plan.choice)
+        if OTHERWISE in plan.choice.keys:
+            return self._going_on(plan, [] if selector.kind == "auto" else [selector], bounds)
+        if selector.kind == "auto":
+            return self._until_picked(plan, bounds)
         try:
             return plan.replace(masks=self._masks(selector, plan.choice, bounds))
-        except DriverError:
+        except NoSuchCardError as error:
+            raise self._with_advice(error, plan.choice.source) from None
+        except DriverError as error:
             if self.hurried:
                 return plan.replace(choice=plan.choice.replace(pending="name"))
             if selector.kind == "all":
                 return plan
-            trouble = self.machine.inventory.driver.trouble
-            raise DriverError(f"cannot find {selector}: {trouble}", hint="gpuprofile doctor") from None
+            driver = self.machine.inventory.driver
+            if driver.state != "works":
+                error.message = f"cannot find {selector}: {driver.trouble}"
+            raise self._with_advice(error, plan.choice.source) from None
 
-    def _masks(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> Masks:
+    def _going_on(self, plan: Plan, first: list[Selector], bounds: Bounds | None) -> Plan:
+        keys = dict(plan.choice.keys)
+        source = self.sources.spelled(plan.choice.source, spell([*first, keys.pop(OTHERWISE)]), keys)
+        found = self.plan(source._replace(path=plan.choice.path), bounds)
+        choice = found.choice.replace(profile=found.choice.profile or plan.choice.profile)
+        return found.replace(choice=choice, extras={**plan.extras, **found.extras})
+
+    def _until_picked(self, plan: Plan, bounds: Bounds | None) -> Plan:
+        masks = allocation.until_picked(bounds or Bounds(), self.machine)
+        return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+
+    def _with_advice(self, error: GpuProfileError, source: str) -> GpuProfileError:
+        """A committed file is everyone's, so the way out of it is an override of one's own."""
+        if source == "project" and self.machine.was_read:
+            inventory = self.machine.inventory
+            if inventory.driver.state == "missing" or error.hint != "gpuprofile doctor":
+                instead = next((card.label for card in inventory.cards if card.usable), "cpu")
+                error.hint = f"gpuprofile use {instead} --local"
+        return error
+
+    def _inventory(self, bounds: Bounds | None) -> Inventory:
+        inventory = self.machine.inventory
+        if not bounds:  # a request may be made inside a container that has other cards
+            remember(inventory)
+        return (recall() if self.hurried and inventory.driver.state == "hangs" else None) or inventory
+
+    def _fastest_first(self) -> list[str]:
+        order = self.machine.fastest_first()
+        self._cuda_was_silent = not order
+        return order
+
+    def _masks(
+        self, selector: Selector, choice: Choice, bounds: Bounds | None, on_trust: bool = True
+    ) -> Masks:
         if selector.kind == "unmanaged":
             return Masks()
         if selector.kind == "cpu":
             foreign = dict.fromkeys(bounds.masks if bounds else (), "-1")
             return Masks({**masks_for([], without_driver()).usual, **foreign})
-        if bounds and bounds.job:
+        if bounds and bounds.job and selector.kind != "quality":
             return allocation.within_job(selector, bounds, self.machine)
-        inventory = self.machine.inventory
-        if not bounds:  # a request may be made inside a container that has other cards
-            remember(inventory)
-        if self.hurried and inventory.driver.state == "hangs":
-            inventory = recall() or inventory
+        inventory = open_to_it = self._inventory(bounds)
+        if bounds and bounds.job and (given := allocation.cards_within(bounds, self.machine)) is not None:
+            open_to_it = inventory._replace(cards=tuple(given))
         try:
-            cards = match(selector, inventory)
+            cards = match(selector, open_to_it, fastest_first=self._fastest_first)
         except DriverError:
-            if selector.kind != "cards" or not all(item.isdigit() for item in selector.items):
+            if not (on_trust and selector.kind == "cards" and all(map(str.isdigit, selector.items))):
                 raise
             cards = [Card("nvidia", int(item)) for item in selector.items]  # numbers are used as written
         check_memory(choice, cards)

@@ -10,7 +10,8 @@ from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
-from gpuprofile.profiles.selectors import Selector, parse_device
+from gpuprofile.profiles.pyproject import unread_table
+from gpuprofile.profiles.selectors import Selector, canonical
 from gpuprofile.selection.ranks import outranks, rank_of
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here
@@ -62,7 +63,7 @@ def checked_spelling(spelling: str, machine: Machine) -> str:
     """The canonical spelling of a selector or profile name that works here. Raises if it does not."""
     sources = Sources(files_here())
     Resolver(sources, machine).plan(sources.spelled("run", spelling))
-    return str(parse_device(spelling))
+    return canonical(spelling)
 
 
 class Situation:
@@ -76,21 +77,24 @@ class Situation:
         holder: int = 0,
         script: str = "",
         request: str | None = None,
+        keys: Mapping[str, str] | None = None,
     ) -> None:
-        """A `request` that cannot be met raises GpuProfileError."""
+        """A `request`, with its canonical `keys`, that cannot be met raises GpuProfileError."""
         self.machine = machine
         self.sources = Sources(files_here(active_prefix(environ) if prefix is None else prefix, script))
         self.resolver = Resolver(self.sources, machine)
-        self.found = flow.read(environ, self.resolver, request)
-        if request is not None:
-            self.answer = Answer(
-                [self.resolver.plan(self.sources.spelled("run", request), self.found.bounds)]
-            )
+        self._before, self._holder = environ, holder or os.getpid()
+        self.decide(None if request is None else self.sources.spelled("run", request, keys))
+
+    def decide(self, request: Source | None) -> None:
+        self.found = flow.read(self._before, self.resolver, request and (request.device or "unmanaged"))
+        if request:
+            self.answer = Answer([self.resolver.plan(request, self.found.bounds)])
         else:
-            self.answer = self.resolver.ask(self.found.question) if self.found.question else Answer()
-        self.outcome = decide(self.found, self.answer, holder or os.getpid())
+            self.answer = flow.resolve(self.found, self.resolver)
+        self.outcome = decide(self.found, self.answer, self._holder)
         self.choice = self.outcome.choice
-        self.environ = changed(environ, self.outcome.changes)
+        self.environ = changed(self._before, self.outcome.changes)
         hold = read_record(self.environ).hold
         self.held_by = hold.pid if hold else None
 
@@ -100,6 +104,22 @@ class Situation:
 
     def selection(self) -> Selection:
         return selection_of(self.choice, self.environ, self.machine)
+
+    def source_in_force(self) -> Source | None:
+        """None under a hold, a mask or a scheduler."""
+        return next((one for one in self.ranked if one.name == self.choice.source and not self.held_by), None)
+
+    def as_request(self, keys: Mapping[str, str]) -> Source | None:
+        """What is in force, with these keys over it. None if the environment says it all already."""
+        choice = self.choice
+        if source := self.source_in_force():
+            return source.with_keys({"require": "1", **keys} if choice.require else keys)
+        if not keys and not choice.pending:
+            return None
+        keys = {**choice.keys, **keys}
+        device = choice.device or ("gpu" if self.found.job.allocated else self.selection().device)
+        source = self.sources.spelled("run", device or ("gpu" if keys.get("require") else "unmanaged"), keys)
+        return source._replace(profile=source.profile._replace(env=self._wanted_variables()))
 
     def shadowed(self) -> list[Source]:
         """The working sources that lose to the one in force."""
@@ -124,11 +144,15 @@ class Situation:
             variable=self.found.variable,
         )
 
+    def _wanted_variables(self) -> dict[str, str]:
+        winner = next((source for source in self.ranked if not source.error), None)
+        if winner and winner.alternatives and winner is self.source_in_force():
+            return winner.alternatives[len(self.resolver.first_met(winner)[1])].profile.env
+        return winner.profile.env if winner and not self.held_by else {}
+
     def kept_variables(self) -> list[str]:
         """Those of the winning profile's `env` that the user has given another value."""
-        winner = next((source for source in self.ranked if not source.error), None)
-        wanted = winner.profile.env if winner and not self.held_by else {}
-        return [name for name, value in wanted.items() if self.environ.get(name) != value]
+        return [name for name, value in self._wanted_variables().items() if self.environ.get(name) != value]
 
     def file_problems(self) -> list[GpuProfileError]:
         """Everything wrong in the files, also in profiles that are not in force."""
@@ -149,4 +173,5 @@ class Situation:
                 except FileError as error:
                     problems.append(error)
         problems += [error for source in self.ranked for error in source.profile.unknown]
+        problems += filter(None, [unread_table()])
         return list({str(problem): problem for problem in problems}.values())

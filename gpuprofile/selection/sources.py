@@ -1,11 +1,23 @@
 """The sources of a choice, highest first. Each carries its origin, and is read only when it is asked for."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpuprofile.errors import FileError, GpuProfileError, SelectorError
-from gpuprofile.profiles.selectors import Selector, parse_device, suggest
+from gpuprofile.profiles.selectors import (
+    MAX_ALTERNATIVES,
+    Selector,
+    canonical,
+    may_be_one_name,
+    parse_alternatives,
+    parse_device,
+    spell,
+    suggest,
+    too_many_alternatives,
+)
 from gpuprofile.profiles.spelling import quoted
 from gpuprofile.profiles.store import Profile, Store, WrittenProfile, read_choice_file
 from gpuprofile.startup import HOST, UNTRUSTED, find_files, folders
@@ -15,21 +27,54 @@ from gpuprofile.textfile import tilde
 
 File = tuple[str, str, bytes | str]
 
+BARE_QUALITIES = ("fastest", "largest")  # they need no `gpu:`
+FILE_OF = {"local": "user"}  # the sources that have no file of their own
+
+
+class UnknownProfileError(SelectorError):
+    """A word is neither a selector nor the name of a stored profile."""
+
+
+class Alternative(NamedTuple):
+    """One entry of `a or b`, with the profiles that it names followed. An `error` says that one is not stored."""
+
+    spelling: str
+    profile: Profile
+    error: SelectorError | None = None
+
 
 class Source(NamedTuple):
     """One source, read. With an `error`, `profile` holds what could still be made out."""
 
-    name: str  # run, variable, project, environment, user or system
+    name: str  # run, variable, local, project, environment, user or system
     path: str | None
     profile: Profile
     origin: Callable[[], str | None]
     error: GpuProfileError | None = None
+    alternatives: Sequence[Alternative] = ()  # of `a or b`. `profile` is then the first that can be read.
 
     def choice(self) -> Choice:
         keys = dict(self.profile.keys)
         if keys.get("device") in ("cpu", "unmanaged") and not self.error:
             keys.pop("require", None)
         return read_choice({"source": self.name, "path": self.path, **keys})
+
+    def with_keys(self, keys: Mapping[str, str]) -> "Source":
+        alternatives = [one._replace(profile=one.profile.with_keys(**keys)) for one in self.alternatives]
+        return self._replace(profile=self.profile.with_keys(**keys), alternatives=alternatives)
+
+    @property
+    def profile_name(self) -> str | None:
+        """That of the profile which it names as a whole."""
+        names = {one.profile.keys.get("profile") for one in self.alternatives} or {
+            self.profile.keys.get("profile")
+        }
+        return names.pop() if len(names) == 1 else None
+
+    @property
+    def device(self) -> str | None:
+        """With all its alternatives."""
+        return " or ".join(one.spelling for one in self.alternatives) or self.profile.keys.get("device")
 
 
 def store_path(system: bool = False) -> str:
@@ -77,101 +122,177 @@ class Sources:
         system = self.store("system")
         return system.settings() if system else {}
 
-    def entry(self, name: str) -> WrittenProfile:
+    def written(self, name: str) -> WrittenProfile:
         for role in ("user", "system"):
             if (store := self.store(role)) and name in store.profiles:
                 return store.profiles[name]
         hint = suggest(name, self.names()) or f"gpuprofile list, or gpuprofile set {quoted(name)} gpu:0"
-        raise SelectorError(f"{quoted(name)} is neither a device nor a profile", hint=hint)
+        raise UnknownProfileError(f"{quoted(name)} is neither a device nor a profile", hint=hint)
 
-    def expand(self, profile: Profile, seen: tuple[str, ...] = ()) -> Profile:
-        """The profile with the one that it names beneath it, its own keys winning."""
+    def entries(self, text: str) -> list[Selector | str]:
+        """The selectors and profiles' names in a device. A stored profile keeps its name, whatever that is."""
+        whole = canonical(text)
+        if may_be_one_name(whole) and whole in self.names():
+            return [whole]
+        return [
+            parse_device(f"gpu:{entry}") if entry in BARE_QUALITIES and entry not in self.names() else entry
+            for entry in parse_alternatives(whole)
+        ]
+
+    def expand(self, profile: Profile, seen: tuple[str, ...] = ()) -> list[Alternative]:
+        """What a profile comes to with those that it names beneath it, its own keys winning."""
         keys = dict(profile.keys)
-        if "device" in keys and isinstance(parse_device(keys["device"]), str):
-            keys["profile"] = keys.pop("device")
         if "pool" in keys:
             keys["pool"] = str(self.cards_named(keys["pool"], seen))
-        name = keys.get("profile")
-        if name is None:
-            return profile._replace(keys=keys)
+        text = keys.pop("device", None) or keys.pop("profile", None)
+        own = profile._replace(keys=keys)
+        if text is None:
+            return [Alternative("", own)]
+        entries = self.entries(text)
+        based = own
+        if "profile" in keys and any(isinstance(entry, Selector) for entry in entries):
+            based = own.over(_first_readable(self._follow(keys["profile"], seen)))
+        found: list[Alternative] = []
+        for entry in entries:
+            if isinstance(entry, Selector):
+                found.append(Alternative(str(entry), based.with_keys(device=str(entry))))
+            else:
+                found += self._named(entry, own, seen, may_lack=len(entries) > 1)
+            if len(found) > MAX_ALTERNATIVES:
+                raise too_many_alternatives(text)
+        return found
+
+    def _named(self, name: str, own: Profile, seen: tuple[str, ...], may_lack: bool) -> list[Alternative]:
+        try:
+            bases = self._follow(name, seen)
+        except UnknownProfileError as error:
+            if not may_lack:
+                raise
+            return [Alternative(name, own, error)]
+        own = own.with_keys(profile=name)
+        return [
+            Alternative(base.spelling if bases[1:] else name, own.over(base.profile), base.error)
+            for base in bases
+        ]
+
+    def _follow(self, name: str, seen: tuple[str, ...]) -> list[Alternative]:
         if name in seen or len(seen) > 32:
             raise SelectorError(f"the profile {quoted(name)} leads back to itself", hint="give it a device")
-        base = self.expand(self.entry(name).read(), (*seen, name))
-        return Profile(base.keys | keys, base.env | profile.env, profile.unknown + base.unknown)
-
-    def expand_keys(self, keys: Mapping[str, str], name: str | None = None) -> dict[str, str]:
-        """The same for the keys of a profile that is about to be stored as `name`."""
-        return self.expand(Profile(dict(keys), {}), (name,) if name else ()).keys
+        return self.expand(self.written(name).read(), (*seen, name))
 
     def cards_named(self, spelling: str, seen: tuple[str, ...] = ()) -> Selector:
-        """A `pool` or `reserved`, which may be a profile's name."""
-        selector = parse_device(
-            self.expand(Profile({"device": spelling}, {}), seen).keys.get("device", "cpu")
+        """A `pool` or `reserved`, which may be a profile's name, or have alternatives."""
+        alternatives = self.expand(Profile({"device": spelling}, {}), seen)
+        _first_readable(alternatives)
+        devices = [one.profile.keys.get("device", "cpu") for one in alternatives if not one.error]
+        chain = None
+        for selector in reversed(parse_alternatives(spell(devices))):
+            if isinstance(selector, str) or not selector.names_cards:
+                raise SelectorError(f"{quoted(spelling)} names no cards", hint="gpu:2-7")
+            chain = selector._replace(otherwise=chain)
+        assert chain
+        return chain
+
+    def spelled(self, name: str, spelling: str, keys: Mapping[str, str] | None = None) -> Source:
+        """A device from a request or the variable, under any other `keys`, which are canonical."""
+        source = self.read(
+            name,
+            None,
+            lambda: Profile({**(keys or {}), "device": canonical(spelling)}, {}),
+            lambda: "GPUPROFILE" if name == "variable" else None,
         )
-        if isinstance(selector, str) or not selector.names_cards:
-            raise SelectorError(f"{quoted(spelling)} names no cards", hint="gpu:2-7")
-        return selector
+        profile = source.profile_name
+        return source._replace(path=self.written(profile).document.path) if profile else source
 
-    def spelled(self, name: str, spelling: str) -> Source:
-        """A selector or a profile's name, from a request or the variable."""
-
-        def read() -> Profile:
-            return Profile({"device": str(parse_device(spelling))}, {})
-
-        source = self._read(name, None, read, lambda: "GPUPROFILE" if name == "variable" else None)
-        profile = source.profile.keys.get("profile")
-        return (
-            source._replace(path=self.entry(profile).document.path)
-            if profile and not source.error
-            else source
-        )
-
-    def ranked(self, variable: str) -> Iterator[Source]:
-        if variable:
-            yield self.spelled("variable", variable)
-        for role in ("project", "environment", "user", "system"):
-            if role in self.files and (source := self._from_file(role)):
-                yield source
-
-    def _from_file(self, role: str) -> Source | None:
-        path, content = self.files[role]
-        try:
-            store = self.store(role) if role in ("user", "system") else None
-            entry = store.profiles.get("default") if store else read_choice_file(path, content)
-        except FileError as error:
-            return Source(role, path, Profile({}, {}), lambda: tilde(path), error)
-        if entry is None:
-            typos = [error for error in store.unknown_keys() if error.hint] if store else []
-            return Source(role, path, Profile({}, {}), lambda: tilde(path), typos[0]) if typos else None
-        source = self._read(
-            role, path, entry.read, lambda: entry.origin("device") if store else _choice_origin(entry)
-        )
-        if source.error:
-            return _keeping_require(source, entry)
-        if not source.profile.keys and not source.profile.env:  # an empty file chooses nothing
-            return source._replace(error=source.profile.typos[0]) if source.profile.typos else None
-        if store:
-            source.profile.keys["profile"] = "default"
-        return source
-
-    def _read(
-        self, name: str, path: str | None, read: Callable[[], Profile], origin: Callable[[], str | None]
+    def read(
+        self, name: str, path: str | None, profile: Callable[[], Profile], origin: Callable[[], str | None]
     ) -> Source:
         try:
-            return Source(name, path, self.expand(read()), origin)
+            found = self.expand(profile())
+            return Source(name, path, _first_readable(found), origin, None, found if found[1:] else ())
         except GpuProfileError as error:
             error.origin = error.origin or origin()
             return Source(name, path, Profile({}, {}), origin, error)
 
+    def ranked(self, variable: str) -> Iterator[Source]:
+        if variable:
+            yield self.spelled("variable", variable)
+        for role in ("local", "project", "environment", "user", "system"):
+            if FILE_OF.get(role, role) in self.files and (source := self._from_file(role)):
+                yield source
 
-def _choice_origin(entry: WrittenProfile) -> str:
-    return entry.origin("device" if "device" in entry.fields() else "profile")
+    @property
+    def project_folder(self) -> str | None:
+        """That of the project file, as the user's store knows it."""
+        return (
+            os.path.realpath(os.path.dirname(self.files["project"][0])) if "project" in self.files else None
+        )
+
+    def override(self) -> WrittenProfile | None:
+        """What the user's store holds for this project: a choice, or only keys for the project's own."""
+        content = self.files["user"][1] if "user" in self.files else ""
+        if (
+            not self.project_folder
+            or isinstance(content, str)
+            or b"projects" not in content.replace(b"\0", b"")
+        ):
+            return None  # so that a broken store does not trouble a project that it has no part in
+        store = self.store("user")
+        return store.override(self.project_folder) if store else None
+
+    def _written_in(self, role: str) -> WrittenProfile | None:
+        if role == "local":
+            override = self.override()
+            return override if override and override.chooses else None
+        store = self.store(role) if role in ("user", "system") else None
+        if store is None:
+            return read_choice_file(*self.files[role])
+        if "default" not in store.profiles and (
+            typos := [error for error in store.unknown_keys() if error.hint]
+        ):
+            raise typos[0]
+        return store.profiles.get("default")
+
+    def _from_file(self, role: str) -> Source | None:
+        path = self.files[FILE_OF.get(role, role)][0]
+        try:
+            written = self._written_in(role)
+        except FileError as error:
+            return Source(role, path, Profile({}, {}), lambda: tilde(path), error)
+        if written is None:
+            return None
+        profile = partial(self._as_project, written) if role == "project" else written.read
+        source = self.read(role, path, profile, written.choice_origin)
+        if source.error:
+            return _keeping_require(source, written)
+        if not source.profile.keys and not source.profile.env:  # an empty file chooses nothing
+            return source._replace(error=source.profile.typos[0]) if source.profile.typos else None
+        return source.with_keys({"profile": "default"}) if role in ("user", "system") else source
+
+    def _as_project(self, written: WrittenProfile) -> Profile:
+        """A cloned repository must not override the user's mask, so only the user's own `strict` counts."""
+        profile, own = written.read(), Profile({}, {})
+        with contextlib.suppress(FileError):  # the local source says what is wrong
+            override = self.override()
+            own = override.read() if override and not override.chooses else own
+        if profile.keys.pop("strict", "") and "strict" not in own.keys:
+            message = "strict does not count in a project file"
+            ignored = FileError(message, origin=written.origin("strict"), hint="gpuprofile use --strict")
+            profile = profile._replace(unknown=(ignored, *profile.unknown))
+        return own.over(profile) if profile.keys else profile
 
 
-def _keeping_require(source: Source, entry: WrittenProfile) -> Source:
+def _first_readable(alternatives: list[Alternative]) -> Profile:
+    first = next((one for one in alternatives if not one.error), alternatives[0])
+    if first.error:
+        raise first.error
+    return first.profile
+
+
+def _keeping_require(source: Source, written: WrittenProfile) -> Source:
     """`require` survives its source being skipped."""
     try:
-        required = entry._replace(value={"require": entry.fields().get("require", False)}).read()
+        required = written._replace(value={"require": written.fields().get("require", False)}).read()
     except FileError:
         return source
     return source._replace(profile=required)

@@ -1,0 +1,49 @@
+"""An empty project file, hidden from git, for a local override in a folder that has no project file.
+
+Hooks know a project by that file, so with it the override costs a start nothing more.
+"""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from gpuprofile.startup import read_file
+from gpuprofile.textfile import write_file
+
+CONTENT = b"# Marks this folder for `gpuprofile use --local`. The choice itself is in your own store.\n"
+
+
+def is_marker(path: str) -> bool:
+    return read_file(path, False) == CONTENT
+
+
+def make_marker(path: str) -> None:
+    write_file(path, CONTENT)
+    _exclude(path, wanted=True)
+
+
+def remove_marker(path: str) -> None:
+    """A project file that has since taken its place stays."""
+    if is_marker(path):
+        os.unlink(path)
+    _exclude(path, wanted=False)
+
+
+def _exclude(path: str, wanted: bool) -> None:
+    """List the file in the repository's own `info/exclude`, which is never committed, or take it out."""
+    import subprocess
+
+    folder, name = os.path.split(path)
+    try:
+        command = ["git", "-C", folder, "rev-parse", "--git-path", "info/exclude", "--show-prefix"]
+        place, prefix, _ = subprocess.run(command, capture_output=True, check=True).stdout.split(b"\n")
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return  # there is no git, or no repository
+    excludes, old = Path(folder, os.fsdecode(place)), b""
+    with contextlib.suppress(FileNotFoundError):
+        old = excludes.read_bytes()
+    ours = b"# gpuprofile use --local\n/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + name.encode() + b"\n"
+    new = (ours if wanted else b"") + old.replace(ours, b"")  # first, since the last line may have no end
+    if new != old:
+        write_file(excludes, new)

@@ -1,0 +1,36 @@
+"""Notices `[tool.gpuprofile]` in a pyproject.toml. It is no source, since every Python start would pay for it."""
+
+import contextlib
+import os
+import shlex
+
+from gpuprofile.errors import FileError, GpuProfileError
+from gpuprofile.profiles.document import Document
+from gpuprofile.profiles.keys import PROFILE_KEYS
+from gpuprofile.startup import read_file
+
+
+def unread_table() -> FileError | None:
+    """Of the nearest pyproject.toml, from the working folder up."""
+    with contextlib.suppress(OSError, GpuProfileError):
+        folder = os.getcwd()
+        while (content := read_file(path := os.path.join(folder, "pyproject.toml"), False)) is None:
+            if folder == (folder := os.path.dirname(folder)):
+                return None
+        if isinstance(content, bytes) and b"gpuprofile" in content:
+            document = Document(path, content)
+            table = document.entries(document.table.get("tool", {}), "tool").get("gpuprofile")
+            if table is not None:
+                return FileError(
+                    "[tool.gpuprofile] is not read, since every Python start would pay for it",
+                    origin=document.origin("tool", "gpuprofile"),
+                    hint=f"gpuprofile use {shlex.quote(_device_in(table))}, and delete the table",
+                )
+    return None
+
+
+def _device_in(table: object) -> str:
+    with contextlib.suppress(GpuProfileError):
+        if isinstance(table, dict):
+            return PROFILE_KEYS["device"].parse(table.get("device", table.get("profile")))[:200]
+    return "DEVICE"
