@@ -18,6 +18,7 @@ SERVICES = {
     "settle": ("gpuprofile.selection.service", "settle"),
     "pool": ("gpuprofile.selection.service", "pool"),
     "visible_memory": ("gpuprofile.selection.service", "visible_memory"),
+    "adopt": ("gpuprofile.integrations.adoption", "adopt"),
     "require": ("gpuprofile.doctor.require", "check"),
 }
 

@@ -16,7 +16,8 @@ class StartupCopy(BuildHookInterface):
         if version == "editable":  # it reads the shell scripts where they are
             del included[str(Path(self.root, "shell"))]
         copy_as = runpy.run_path(str(Path(self.root, "gpuprofile/startup/copying.py")))["copy_as"]
-        for name, data in copy_as("_gpuprofile_startup").items():
+        copy = copy_as("_gpuprofile_startup")
+        for name, data in {"_gpuprofile_startup.py": copy.module, **copy.parts}.items():
             source = self.folder / name.replace("/", "-")
             source.write_bytes(data)
             included[str(source)] = name

@@ -7,10 +7,13 @@ from gpuprofile.cli.output import show, show_table, tell, warn
 from gpuprofile.cli.parameters import flag, repeated, takes
 from gpuprofile.errors import GpuProfileError, UsageError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.integrations import live_shell
-from gpuprofile.integrations import login as desktop
+from gpuprofile.integrations import live_shell, services
 from gpuprofile.integrations import setup as steps
+from gpuprofile.integrations.changes import Change, carry_out, needed
+from gpuprofile.integrations.login import desktop_export, exports_in
 from gpuprofile.integrations.manifest import Entry, Manifest
+from gpuprofile.integrations.python_hook import PythonHook
+from gpuprofile.integrations.stored_default import Export
 from gpuprofile.integrations.undo import SCRIPT
 from gpuprofile.textfile import tilde
 
@@ -19,90 +22,123 @@ from gpuprofile.textfile import tilde
     flag("--yes -y", "Do not ask."),
     flag("--dry-run", "Only show what would change."),
     repeated("--python", "PATH", "Hook this Python too."),
+    repeated("--scan", "DIR", "Also hook your environments under this folder."),
+    flag("--adopt", "Hook later environments as you come to them. The default.", default=None),
+    flag("--no-adopt", "Leave later environments alone.", dest="adopt", default=None, action="store_false"),
     flag("--login", "Also reach programs that the desktop starts."),
+    repeated("--service", "NAME", "Give the default to a systemd service, such as ollama."),
     flag("--system", "For all users. Needs root."),
     flag("--remove", "Take back all that setup changed."),
     flag("--purge", "Remove, and drop stores and caches too."),
 )
 def setup(
-    yes: bool, dry_run: bool, python: list[str], login: bool, system: bool, remove: bool, purge: bool
+    yes: bool,
+    dry_run: bool,
+    python: list[str],
+    scan: list[str],
+    adopt: bool | None,
+    login: bool,
+    service: list[str],
+    system: bool,
+    remove: bool,
+    purge: bool,
 ) -> None:
     """Hook your shells and your other Pythons, so that the choice reaches every program."""
     if system:
         os.umask(0o022)
     manifest = Manifest(system)
+    has_parts = bool(python or scan or login) or adopt is not None
     if remove or purge:
-        if python or login:
+        if has_parts or service:
             raise UsageError(
                 "--remove takes back everything, and has no parts", hint="gpuprofile setup --remove"
             )
-        whole = _remove(manifest, purge, system, yes, dry_run)
-    else:
-        whole = _install(manifest, python, login, system, yes, dry_run)
-    if not whole:
-        sys.exit(1)
-
-
-def _install(
-    manifest: Manifest, pythons: list[str], login: bool, system: bool, yes: bool, dry_run: bool
-) -> bool:
-    if system:
+        sys.exit(0 if _remove(manifest, purge, system, yes, dry_run) else 1)
+    if system and adopt is not None:
+        raise UsageError("each user decides on their own environments", hint="leave out --system")
+    # A service alone needs no code of ours, so `sudo` need not trust this install or hook root's shells.
+    is_whole = has_parts or not service
+    if system and is_whole:
         steps.check_owned_by_root()
-    changes, refused = steps.named_pythons(pythons, system)
-    changes = steps.everything(system) + changes
-    notes: list[str] = []
-    if login or system:
-        with Machine() as machine:
-            change, notes = desktop.login_change(system, machine)
-        changes.append(change)
-    changes, problems = steps.needed(changes, manifest)
-    problems = refused + problems
+    work = steps.Work(manifest)
+    if is_whole:
+        work.add_shells_and_pythons(python, scan)
+    if is_whole and not system:
+        work.add_adoption(adopt)
+    with Machine() as machine:
+        exports = [
+            services.service_export(services.find_service(name, system), system, machine) for name in service
+        ]
+        if login or (system and is_whole):
+            exports.append(desktop_export(system, machine))
+        work.notes += [note for export in exports for note in export.notes]
+        exports += exports_in(manifest, machine) if is_whole else []
+    work.changes += [export.change for export in exports]
+    made, is_complete = _install(work, yes, dry_run)
+    if is_whole and not dry_run and manifest.is_outdated:
+        manifest.mark_up_to_date()
+    if made:
+        _say_what_next(made, exports, manifest)
+    sys.exit(0 if is_complete else 1)
+
+
+def _install(work: steps.Work, yes: bool, dry_run: bool) -> tuple[list[Change], bool]:
+    """The changes that were made, and whether those are all."""
+    changes, problems = needed(work.changes, work.manifest)
+    problems = work.problems + problems
     for problem in problems:
         warn(str(problem))
-    for note in notes:
+    if changes:
+        rows = ([change.subject, tilde(change.place)] for change in changes)
+        show_table(["to reach", "setup will write to"], rows)
+    else:
+        show(
+            "Nothing to change."
+            if problems
+            else "Everything that setup can find from here is set up already."
+        )
+    for note in work.notes + steps.notes_on(changes):
         tell(note)
-    if not changes:
-        show("Nothing to change." if problems else "Everything is set up already.")
-        return not problems
-    show_table(
-        ["to reach", "setup will write to"], ([change.subject, tilde(change.place)] for change in changes)
-    )
-    if dry_run:
-        return True
+    if dry_run or not changes:
+        return [], bool(changes) or not problems
     _confirm(yes)
-    failures = steps.carry_out(changes, manifest)
+    made, failures = carry_out(changes, work.manifest)
     for failure in failures:
         warn(str(failure))
-    if len(failures) < len(changes):
-        tell(
-            "Done. Open a new shell to get its hook"
-            + (", and log in again for the desktop." if login else ".")
-        )
-        tell(
-            "To undo: gpuprofile setup --remove"
-            + " --system" * system
-            + f", or run {tilde(manifest.folder / SCRIPT)}"
-        )
-    return not (problems or failures)
+    return made, not (problems or failures)
+
+
+def _say_what_next(made: list[Change], exports: list[Export], manifest: Manifest) -> None:
+    exported = {export.change.place: export for export in exports if export.change in made}
+    has_shells = any(not isinstance(change, PythonHook) and change.place not in exported for change in made)
+    tell("Done. Open a new shell to get its hook." if has_shells else "Done.")
+    for export in exported.values():
+        tell(services.restart_note(export) if export.restart else "The desktop follows from your next login.")
+    option = " --system" if manifest.system else ""
+    tell(f"To undo: gpuprofile setup --remove{option}, or run {tilde(manifest.folder / SCRIPT)}")
 
 
 def _remove(manifest: Manifest, purge: bool, system: bool, yes: bool, dry_run: bool) -> bool:
     entries = [entry for entry in steps.to_remove(manifest, purge) if entry["kind"] != "folder"]
-    rows = [[_verb(entry), tilde(entry["path"])] for entry in entries]
+    there = [entry for entry in entries if entry["kind"] == "registry" or os.path.lexists(entry["path"])]
+    rows = [[_verb(entry), tilde(entry["path"])] for entry in there]
     rows += [["delete", tilde(path)] for path in (steps.to_purge(system) if purge else ())]
     if not rows:
         show("Nothing to remove.")
-        return True
+        return dry_run or steps.remove(manifest, purge, system, warn)  # but for our own list
     show_table(["setup will", ""], rows)
     if dry_run:
         return True
     _confirm(yes)
+    restarts = [service.restart_command for service in services.services_in(manifest)]
     whole = steps.remove(manifest, purge, system, warn)
     tell(
         "Done. Shells that are open keep their hook until they end."
         if whole
         else "Mend that, then run this again."
     )
+    for command in restarts:
+        tell(f"A service keeps the default until it is restarted: {command}")
     if names := live_shell.unattended_variables():
         warn(f"this shell still has our variables (try: a new shell, or unset {' '.join(names)})")
     return whole

@@ -1,16 +1,20 @@
-"""The kinds of change that setup makes. Each knows whether it is needed, and records itself."""
+"""The kinds of change that setup makes. Each knows whether it is needed, and records itself.
+
+One that fails does not stop the rest.
+"""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from gpuprofile.errors import FileError
+from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.integrations.undo import BEGIN, END, find_block
-from gpuprofile.textfile import Style, decode, tilde, write_file
+from gpuprofile.integrations.undo import BEGIN, END, HEAD_MARKERS, digest, find_block, is_ours, without_head
+from gpuprofile.textfile import Style, decode, tilde, write_error, write_file
 
-MARK = "gpuprofile"  # every file of ours has it in its text
+Problems = list[GpuProfileError]
 
 
 class Change(Protocol):
@@ -47,13 +51,25 @@ class OwnFile:
     data: bytes
 
     def is_needed(self, manifest: Manifest) -> bool:
-        return current_bytes(self.place) != self.data or not manifest.find(self.place)
+        old, entry = current_bytes(self.place), manifest.find(self.place)
+        if old == self.data:
+            return not entry
+        if os.path.lexists(self.place) and not (entry and is_ours(entry)):
+            raise FileError(f"{tilde(self.place)} is not as setup wrote it", hint="move it away")
+        return True
 
     def make(self, manifest: Manifest) -> None:
-        old = current_bytes(self.place)
-        previous = old.hex() if old is not None and MARK.encode() not in old.lower() else None
-        with manifest.changing("file", self.place, previous=previous):
+        # Until the write is over, the old bytes are ours too.
+        wrote = [digest(data) for data in (self.data, current_bytes(self.place)) if data is not None]
+        with manifest.changing("file", self.place, wrote=wrote):
             write_file(self.place, self.data)
+
+
+class _Edit(NamedTuple):
+    old: bytes | None
+    new: bytes
+    added: bytes  # the block, with the line end that had to go before it
+    style: Style
 
 
 @dataclass(frozen=True)
@@ -64,11 +80,11 @@ class Block:
     place: Path
     body: str
     wide_ok: bool = False  # only PowerShell reads UTF-16
+    head: str = ""  # lines for the top of the file, which may return before its end
 
-    def _edit(self) -> tuple[bytes | None, bytes, bytes, Style]:
-        """The old bytes, the new, what was added, and the style."""
+    def _edit(self) -> _Edit:
         old = current_bytes(self.place)
-        data = old or b""
+        data = without_head(old or b"")
         text, style = decode(data, str(self.place))
         if not self.wide_ok:
             if style.encoding != "utf-8":
@@ -78,19 +94,26 @@ class Block:
                     hint="save it as UTF-8",
                 )
             style = style._replace(newline="\n")  # a shell would take a CR for part of the command
-        block = style.encode(f"{BEGIN}\n{self.body}\n{END}\n")
-        if span := find_block(data, style.encoding):
-            return old, data[: span[0]] + block + data[span[1] :], block, style
-        if BEGIN in text or END in text:
+        added = style.encode(f"{BEGIN}\n{self.body}\n{END}\n")
+        span = find_block(data, style.encoding)
+        if [text.count(marker) for marker in (BEGIN, END, *HEAD_MARKERS)] != [bool(span), bool(span), 0, 0]:
             raise FileError(
-                "it has half of gpuprofile's block", origin=tilde(self.place), hint="delete those lines"
+                "it has half of gpuprofile's block, or two",
+                origin=tilde(self.place),
+                hint="delete those lines",
             )
-        added = (style.encode("\n") if text and not text.endswith("\n") else b"") + block
-        return old, data + added, added, style
+        if not span and text and not text.endswith("\n"):
+            added = style.encode("\n") + added
+        start, end = span or (len(data), len(data))
+        new = data[:start] + added + data[end:]
+        if self.head:
+            head = style.encode(f"\n{self.head}\n".join(HEAD_MARKERS) + "\n")
+            new = style.mark + head + new[len(style.mark) :]
+        return _Edit(old, new, added, style)
 
     def is_needed(self, manifest: Manifest) -> bool:
-        old, new, _, _ = self._edit()
-        return old != new or not manifest.find(self.place)
+        edit = self._edit()
+        return edit.old != edit.new or not manifest.find(self.place)
 
     def make(self, manifest: Manifest) -> None:
         old, new, added, style = self._edit()
@@ -103,3 +126,47 @@ class Block:
         ):
             if new != old:
                 write_file(self.place, new)
+
+
+def _one_a_place(changes: Iterable[Change]) -> Iterable[Change]:
+    """Shells whose files are linked together share one block."""
+    found: dict[str, Change] = {}
+    for change in changes:
+        place = os.path.realpath(change.place)
+        first = found.setdefault(place, change)
+        if isinstance(first, Block) and isinstance(change, Block) and change.body not in first.body:
+            subject, body = f"{first.subject}, {change.subject}", f"{first.body}\n{change.body}"
+            found[place] = replace(first, subject=subject, body=body, head=first.head or change.head)
+    return found.values()
+
+
+def _about(change: Change, error: FileError | OSError) -> FileError:
+    error = error if isinstance(error, FileError) else write_error(change.place, error)
+    message = f"{error.origin}: {error.message}" if error.origin else error.message
+    return FileError(f"{change.subject} was left as it is: {message}", hint=error.hint)
+
+
+def needed(changes: Iterable[Change], manifest: Manifest) -> tuple[list[Change], Problems]:
+    found: list[Change] = []
+    problems: Problems = []
+    for change in _one_a_place(changes):
+        try:
+            if change.is_needed(manifest):
+                found.append(change)
+        except (FileError, OSError) as error:
+            problems.append(_about(change, error))
+    return found, problems
+
+
+def carry_out(changes: Iterable[Change], manifest: Manifest) -> tuple[list[Change], Problems]:
+    made: list[Change] = []
+    problems: Problems = []
+    with manifest.editing():
+        for change in changes:
+            try:
+                if change.is_needed(manifest):  # the user took a while to answer, or another setup ran
+                    change.make(manifest)
+                made.append(change)
+            except (FileError, OSError) as error:
+                problems.append(_about(change, error))
+    return made, problems

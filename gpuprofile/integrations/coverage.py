@@ -1,15 +1,20 @@
-"""Which Pythons and shells the choice reaches, and the command for those that it does not."""
+"""What the choice really reaches, and the command for what it does not. `status` waits for this."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.hardware.sysfs import read
-from gpuprofile.integrations import login
+from gpuprofile.integrations import adoption, login, services
+from gpuprofile.integrations.bases import shadowing_folder, text_of, uses_pycharm
 from gpuprofile.integrations.discovery import find_interpreters, python_on_path
+from gpuprofile.integrations.interpreters import Interpreter
 from gpuprofile.integrations.live_shell import calling_shell, hooked_shell
+from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.integrations.rc_files import system_rc_files, user_rc_files
+from gpuprofile.textfile import tilde
 
 SETUP = "gpuprofile setup"
 
@@ -25,38 +30,102 @@ class Coverage(NamedTuple):
     sites: tuple[str, ...]  # where the Python on PATH has its packages
 
 
+def survey_coverage(machine: Machine) -> Coverage:
+    here = python_on_path(exact=False)
+    coverage = Coverage([], [], here.sites if here else ())
+    if os.environ.get("GPUPROFILE_DISABLE"):
+        return coverage._replace(misses=[Miss("every Python and shell", "unset GPUPROFILE_DISABLE")])
+    others = [p for p in find_interpreters() if not here or p.site.resolve() != here.site.resolve()]
+    manifests = login.manifests()
+    _add_upgrade(coverage, manifests)
+    _add_pythons(coverage, [here] if here else [])
+    _add_shells(coverage)
+    _add_pythons(coverage, [python for python in others if python.fence])  # this project's
+    _add_exports(coverage, manifests, machine)
+    _add_pythons(coverage, [python for python in others if not python.fence])
+    return coverage
+
+
+def _add_upgrade(coverage: Coverage, manifests: list[Manifest]) -> None:
+    for manifest in manifests:
+        if manifest.is_outdated:
+            name = f"what is new since {manifest.release or '0.1.0'}, which made the hooks"
+            coverage.misses.append(Miss(name, f"sudo {SETUP} --system" if manifest.system else SETUP))
+
+
+def _add_pythons(coverage: Coverage, pythons: list[Interpreter]) -> None:
+    shadow, pycharm = shadowing_folder(), uses_pycharm()
+    for python in pythons:
+        if python.is_hooked:
+            coverage.reaches.append(python.label)
+            if pycharm and not python.has_own_hook:
+                coverage.misses.append(Miss(f"{python.label}, when PyCharm starts it"))
+        elif not python.is_supported:
+            continue
+        elif shadow and python.base and python.base.is_hooked:
+            coverage.misses.append(Miss(f"{python.label}, behind the sitecustomize in {tilde(shadow)}"))
+        elif not python.is_inside_fence:
+            coverage.misses.append(Miss(python.label, f"{SETUP} --python {tilde(python.prefix)}"))
+        elif python.is_environment and adoption.is_allowed() and python.is_adoptable:
+            coverage.misses.append(Miss(f"{python.label}, until a hooked shell visits it"))
+        else:
+            coverage.misses.append(Miss(python.label))
+
+
 def _loads_hook(path: Path, shell: str) -> bool:
-    text = (read(str(path), limit=1 << 20) or "").replace("\0", "") if path.is_file() else ""
-    return "gpuprofile" in text and f" init {'pwsh' if shell == 'powershell' else shell}" in text
+    """A line that is no comment calls `init`, of a gpuprofile that is still there."""
+    import shlex
+    import shutil
+
+    init = "pwsh" if shell == "powershell" else shell
+    text = text_of(path, limit=1 << 20)
+    for word in re.findall(rf"""(?m)^(?!\s*#).*?((?:'[^'\n]*'|[^\s"'(`])+) init {init}\b""", text):
+        program = word.strip("'") if init == "pwsh" else shlex.split(word.rstrip("\\"))[0]
+        if "gpuprofile" in program and shutil.which(os.path.expandvars(os.path.expanduser(program))):
+            return True
+    return False
 
 
-def _shells() -> dict[str, bool]:
+def _add_shells(coverage: Coverage) -> None:
     shells: dict[str, bool] = {}
     for change in user_rc_files() + system_rc_files():
-        name = change.subject.split()[0]
-        shells[name] = shells.get(name, False) or _loads_hook(change.place, name)
-    return shells
-
-
-def survey_coverage(machine: Machine) -> Coverage:
-    here = python_on_path()
-    sites = here.sites if here else ()
-    if os.environ.get("GPUPROFILE_DISABLE"):
-        return Coverage([], [Miss("every Python and shell", "unset GPUPROFILE_DISABLE")], sites)
-    others = [p for p in find_interpreters() if not here or p.site.resolve() != here.site.resolve()]
-    pythons = [python for python in (here, *others) if python and python.is_supported]
-    shells, desktop, misses = _shells(), login.is_current(machine), []
+        if "login" not in change.subject:  # that file does nothing for an ordinary terminal
+            shells[change.subject] = shells.get(change.subject) or _loads_hook(change.place, change.subject)
     calling, _ = calling_shell() or ("", 0)
-    if live := hooked_shell():
-        shells[live[0]] = True
-    elif shells.get(calling) and os.isatty(0):  # it was opened before setup
-        misses.append(Miss(f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
-    reaches = [python.label for python in pythons[:1] if python.is_hooked]
-    reaches += [name for name, reached in (*shells.items(), ("the desktop", desktop)) if reached]
-    reaches += [python.label for python in pythons[1:] if python.is_hooked]
-    if missed_shells := [name for name, reached in shells.items() if not reached]:
-        misses.append(Miss(", ".join(missed_shells)))
-    misses += [Miss(python.label) for python in pythons if not python.is_hooked]
-    if desktop is False:
-        misses.append(Miss("the desktop, which has an older default", f"{SETUP} --login"))
-    return Coverage(reaches, misses, sites)
+    live, _ = hooked_shell() or ("", 0)
+    if live and not shells.get(live):
+        coverage.reaches.append(f"this {live}")
+    elif not live and shells.get(calling) and os.isatty(0):  # it was opened before setup
+        coverage.misses.append(Miss(f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
+    coverage.reaches.extend(name for name, reached in shells.items() if reached)
+    if missed := [
+        f"a new {name}" if name == live else name for name, reached in shells.items() if not reached
+    ]:
+        coverage.misses.append(Miss(", ".join(missed)))
+
+
+def _add_exports(coverage: Coverage, manifests: list[Manifest], machine: Machine) -> None:
+    seen = set()
+    for manifest in manifests:
+        for export in login.exports_in(manifest, machine):
+            name, place = export.change.subject, Path(export.change.place)
+            if name in seen:  # the user's file replaces the system's
+                continue
+            seen.add(name)
+            try:
+                is_stale = export.change.is_needed(manifest)
+            except (FileError, OSError):
+                is_stale = True
+            if is_stale:
+                coverage.misses.append(Miss(f"{name}, which has an older default", export.command))
+            elif export.restart and services.runs_from_before(place):
+                coverage.misses.append(Miss(f"{name}, until it is restarted", export.restart))
+            elif export.holds:
+                coverage.reaches.append(f"{name} (the system's default)" if manifest.system else name)
+            elif export.restart and export.notes:
+                coverage.misses.append(
+                    Miss(f"{name}, which the default does not bind", f"{export.command} --dry-run")
+                )
+    ollama = services.installed("ollama")
+    if ollama and "service ollama" not in seen and not os.path.exists(ollama.drop_in):
+        coverage.misses.append(Miss("service ollama", ollama.setup_command))

@@ -1,7 +1,6 @@
 """Finds the user's Pythons."""
 
 import contextlib
-import json
 import os
 import shutil
 import sys
@@ -10,7 +9,8 @@ from pathlib import Path
 
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.sysfs import listing, read, rooted
-from gpuprofile.integrations.interpreters import Interpreter, ask, from_prefix
+from gpuprofile.integrations.interpreters import Interpreter, ask, describe, from_prefix, from_program
+from gpuprofile.integrations.projects import project_pythons as project_pythons
 from gpuprofile.textfile import tilde
 
 CONDA_HOMES = (
@@ -56,8 +56,6 @@ def _conda_prefixes() -> Iterator[Path]:
 def _prefixes() -> Iterator[tuple[str, Path]]:
     yield from ((f"venv {tilde(prefix)}", prefix) for prefix in _given("VIRTUAL_ENV"))
     yield from ((conda_label(prefix), prefix) for prefix in _given("CONDA_PREFIX"))
-    with contextlib.suppress(OSError):
-        yield "./.venv", Path.cwd() / ".venv"
     yield from ((conda_label(prefix), prefix) for prefix in _conda_prefixes())
     pyenv = next(iter(_given("PYENV_ROOT")), Path.home() / ".pyenv")
     for prefix in _inside(pyenv / "versions") + _inside(pyenv / "pyenv-win/versions"):
@@ -73,18 +71,20 @@ def _kernels() -> Iterator[tuple[str, Path]]:
     active = [prefix / "share/jupyter" for prefix in _given("VIRTUAL_ENV") + _given("CONDA_PREFIX")]
     for folder in [*_given("JUPYTER_PATH"), *_given("JUPYTER_DATA_DIR"), own, *active, *shared]:
         for kernel in _inside(folder / "kernels"):
+            import json
+
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 program = Path(json.loads(read(str(kernel / "kernel.json")) or "")["argv"][0])
                 if program.is_absolute() and program.name.startswith("python"):
                     yield f"kernel {kernel.name}", program
 
 
-def python_on_path() -> Interpreter | None:
-    """The one that typing `python` starts."""
+def python_on_path(exact: bool = True) -> Interpreter | None:
+    """The one that typing `python` starts. `exact` runs it, to learn the folders that `.pth` files add."""
     for name in ("python", "python3"):
         with contextlib.suppress(FileError):
             if program := shutil.which(name):
-                return ask("this Python", program)
+                return (ask if exact else describe)(f"{name} ({tilde(program)})", Path(program).absolute())
     return None
 
 
@@ -93,25 +93,25 @@ def _programs() -> Iterator[tuple[str, Path]]:
     for folder in filter(os.path.isabs, os.get_exec_path()):
         for name in ("python.exe",) if sys.platform == "win32" else ("python3", "python"):
             program = Path(folder, name)
-            if program.parent.name != "shims" and os.access(program, os.X_OK):
+            if program.parent.name not in ("shims", "WindowsApps") and os.access(program, os.X_OK):
                 yield tilde(program), program
                 break
 
 
 def find_interpreters(for_all_users: bool = False) -> list[Interpreter]:
-    """Each Python once."""
-    found: dict[Path, Interpreter] = {}
-    for label, prefix in () if for_all_users else _prefixes():
-        if python := from_prefix(label, prefix):
-            found.setdefault(python.site.resolve(), python)
-    asked = set()
+    """Each Python once, those of this project first."""
+    pythons: list[Interpreter | None] = []
+    if not for_all_users:
+        with contextlib.suppress(OSError):  # the working folder has been deleted
+            pythons += project_pythons(Path.cwd())
+        pythons += [from_prefix(label, prefix) for label, prefix in _prefixes()]
+    programs: dict[tuple[Path, Path], tuple[str, Path]] = {}
     for label, program in _programs():
-        identity = (program.parent.resolve(), program.resolve())
-        guess = from_prefix(label, program.parent.parent)
-        if identity in asked or (guess and guess.site.resolve() in found):
-            continue
-        asked.add(identity)
+        programs.setdefault((program.parent.resolve(), program.resolve()), (label, program))
+    for label, program in programs.values():
         with contextlib.suppress(FileError):
-            python = guess if guess and guess.is_environment else ask(label, program)
-            found.setdefault(python.site.resolve(), python)
+            pythons.append(from_program(label, program) or ask(label, program))
+    found: dict[Path, Interpreter] = {}
+    for python in filter(None, pythons):
+        found.setdefault(python.site.resolve(), python)
     return list(found.values())

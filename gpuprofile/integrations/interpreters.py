@@ -1,14 +1,24 @@
 """Describes a Python: from its folder's layout where that is enough, and otherwise by asking it."""
 
-import ast
 import os
 import re
-import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuprofile.errors import FileError
+from gpuprofile.integrations.bases import (
+    Base,
+    base_of,
+    is_live,
+    is_writable,
+    shadowing_folder,
+    stays_inside,
+    text_of,
+    uses_pycharm,
+    venv_settings,
+)
+from gpuprofile.startup import USER
 from gpuprofile.textfile import tilde
 
 OLDEST, NEWEST = (3, 7), (3, 17)  # from 3.18 a .pth file may no longer import
@@ -21,18 +31,16 @@ PATIENCE = 20
 PROBE = """
 import sys
 sys.path[:] = [p for p in sys.path if p]
-import os, site, sysconfig
+import site, sysconfig
 print("\\ngpuprofile " + repr({
     "executable": sys.executable, "prefix": sys.prefix, "version": tuple(sys.version_info[:2]), "path": sys.path,
     "site": sysconfig.get_path("purelib"), "pypy": "__pypy__" in sys.builtin_module_names,
     "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
-    "managed": os.path.exists(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")),
 }).encode("ascii", "backslashreplace").decode())
 """
 
 
-@dataclass(frozen=True)
-class Interpreter:
+class Interpreter(NamedTuple):
     label: str
     executable: Path
     prefix: Path
@@ -40,69 +48,161 @@ class Interpreter:
     site: Path  # its own site-packages
     sites: tuple[str, ...]  # every folder that it imports packages from, as far as is known
     user_site: Path | None = None
-    is_managed: bool = False  # its own folders belong to the operating system
+    # Set for one that may have come with a cloned repository: it is never run, and must lie in this folder.
+    fence: Path | None = None
+
+    @property
+    def is_venv(self) -> bool:
+        return os.path.exists(self.prefix / "pyvenv.cfg")
 
     @property
     def is_environment(self) -> bool:
-        return (self.prefix / "pyvenv.cfg").exists() or (self.prefix / "conda-meta").is_dir()
+        return self.is_venv or os.path.isdir(self.prefix / "conda-meta")
+
+    @property
+    def base(self) -> Base | None:
+        free_threaded = "t" if self.site.parent.name.endswith("t") else ""
+        return base_of(self.executable, self.prefix, "python{}.{}{}".format(*self.version, free_threaded))
 
     @property
     def has_package(self) -> bool:
         return any(os.path.exists(os.path.join(site, OWN_PTH)) for site in self.sites)
 
     @property
+    def hook_files(self) -> list[Path]:
+        """Those that it may be hooked through."""
+        base = self.base
+        return [self.site / COPY_PTH, *([base.hook_folder / "__init__.py"] if base else [])]
+
+    @property
+    def has_own_hook(self) -> bool:
+        """One in a `.pth` file, which no `sitecustomize` can shadow."""
+        return self.has_package or any(
+            os.path.exists(Path(site, COPY_PTH)) and is_live(Path(site, f"{COPY}.py")) for site in self.sites
+        )
+
+    @property
     def is_hooked(self) -> bool:
-        return self.has_package or any(_copy_is_live(Path(site)) for site in self.sites)
+        if self.has_own_hook:
+            return True
+        base = self.base
+        return base is not None and base.is_hooked and not shadowing_folder()
+
+    @property
+    def is_inside_fence(self) -> bool:
+        return not self.fence or (
+            stays_inside(self.prefix, self.fence) and stays_inside(self.site, self.prefix)
+        )
+
+    @property
+    def own_base(self) -> Base | None:
+        """Its base, if that is the user's to hook."""
+        base = self.base
+        return base if base and base.is_own and (self.is_venv or self.is_inside_fence) else None
+
+    @property
+    def needs_own_hook(self) -> bool:
+        """Whether its base leaves it unreached, even once setup has hooked all that the user may."""
+        base, own = self.base, self.own_base
+        is_reached = (base and base.is_hooked) or (own and own.can_be_hooked)
+        return not is_reached or bool(shadowing_folder()) or uses_pycharm()
+
+    @property
+    def is_adoptable(self) -> bool:
+        """Whether a visit from a hooked shell would hook it, or its base."""
+        if self.prefix.stat().st_uid != USER:
+            return False
+        if (own := self.own_base) and own.can_be_hooked and not own.is_hooked:
+            return True
+        is_open = self.is_inside_fence and is_writable(self.site) and self.site.stat().st_uid == USER
+        return is_open and self.needs_own_hook and not self.has_own_hook
 
     @property
     def is_supported(self) -> bool:
         return OLDEST <= self.version <= NEWEST
 
 
-def _copy_is_live(site: Path) -> bool:
-    try:
-        _, program = ast.literal_eval((site / f"{COPY}.py").read_text().rpartition("\nstart")[2])
-        return os.path.exists(program) and (site / COPY_PTH).exists()
-    except (OSError, ValueError, SyntaxError, TypeError):
-        return False
-
-
-def from_prefix(label: str, prefix: Path) -> Interpreter | None:
-    """Nothing is run: `./.venv` may have come with a cloned repository."""
+def from_prefix(label: str, prefix: Path, fence: Path | None = None) -> Interpreter | None:
+    """Nothing is run."""
     from_layout = _from_windows_prefix if sys.platform == "win32" else _from_posix_prefix
     try:
-        return from_layout(label, prefix)
+        python = from_layout(label, prefix)
     except OSError:
         return None
+    return python._replace(fence=fence) if python else None
+
+
+def from_program(label: str, program: Path) -> Interpreter | None:
+    """Nothing is run. None for a wrapper, or a layout that only the program itself can explain."""
+    inside = from_prefix(label, program.parent.parent)
+    if inside and inside.is_environment:
+        return inside
+    real = Path(os.path.realpath(program))
+    version, prefix = _version_in(real.name), real.parent.parent
+    if sys.platform != "linux" or not version or not os.path.isfile(prefix / "lib" / real.name / "os.py"):
+        return None
+    return _laid_out(label, program, prefix, version, prefix / "lib" / real.name / "site-packages")
+
+
+def _version_in(name: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"python(\d)\.(\d\d?)t?", name)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def _laid_out(
+    label: str, executable: Path, prefix: Path, version: tuple[int, int], site: Path
+) -> Interpreter:
+    name, user_site, sites = site.parent.name, None, [site]
+    if sys.platform == "linux" and not os.path.exists(prefix / "pyvenv.cfg"):
+        if not os.environ.get("PYTHONNOUSERSITE"):
+            user_base = Path(os.environ.get("PYTHONUSERBASE") or Path.home() / ".local")
+            user_site = user_base / "lib" / name / "site-packages"
+            sites.insert(0, user_site)
+        # Where Debian and Fedora keep a system's packages.
+        for folder in (f"local/lib/{name}", f"local/lib64/{name}", f"lib64/{name}", "lib/python3"):
+            sites += (prefix / folder).glob("*-packages")
+    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return Interpreter(label, executable, prefix, version, site, (*given, *map(str, sites)), user_site)
 
 
 def _from_posix_prefix(label: str, prefix: Path) -> Interpreter | None:
     found = [
-        ((int(match[1]), int(match[2])), site)
+        (version, site)
         for site in prefix.glob("lib/python*/site-packages")
-        if (match := re.fullmatch(r"python(\d+)\.(\d+)t?", site.parent.name)) and not site.parent.is_symlink()
+        if (version := _version_in(site.parent.name)) and not site.parent.is_symlink()
     ]
     # An upgraded conda environment keeps the folder of its old version.
     for version, site in sorted(found, reverse=True):
         for name in (site.parent.name, *(["python"] if len(found) == 1 else [])):
             if (prefix / "bin" / name).exists():
-                return Interpreter(label, prefix / "bin" / name, prefix, version, site, (str(site),))
+                return _laid_out(label, prefix / "bin" / name, prefix, version, site)
     return None
 
 
 def _from_windows_prefix(label: str, prefix: Path) -> Interpreter | None:
-    site, settings = prefix / "Lib/site-packages", prefix / "pyvenv.cfg"
-    executable = prefix / ("Scripts/python.exe" if settings.exists() else "python.exe")
-    hints = settings.read_text(errors="replace") if settings.exists() else " ".join(os.listdir(prefix))
-    match = re.search(r"version\w* = (\d)\.(\d+)|python(\d)(\d+)\.dll", hints)
+    site, settings = prefix / "Lib/site-packages", text_of(prefix / "pyvenv.cfg")
+    executable = prefix / ("Scripts/python.exe" if settings else "python.exe")
+    hints = settings or " ".join(os.listdir(prefix))
+    match = re.search(r"version\w* = (\d)\.(\d\d?)|python(\d)(\d+)\.dll", hints)
     if not (match and site.is_dir() and executable.exists()):
         return None
     major, minor = (int(group) for group in match.groups() if group)
-    return Interpreter(label, executable, prefix, (major, minor), site, (str(site),))
+    return _laid_out(label, executable, prefix, (major, minor), site)
+
+
+def describe(label: str, program: Path) -> Interpreter:
+    """Run it only if its layout does not tell. Raises FileError if it is not CPython."""
+    python = from_program(label, program)
+    if python and venv_settings(python.prefix).get("include-system-site-packages") != "true":
+        return python._replace(executable=program)
+    return ask(label, program)
 
 
 def ask(label: str, executable: str | Path) -> Interpreter:
     """Run it. Raises FileError if it is not CPython."""
+    import ast
+    import subprocess
+
     hint = "the path of a python program, or of an environment's folder"
     if os.path.isdir(executable):
         inside = from_prefix(label, Path(executable).absolute())
@@ -128,7 +228,6 @@ def ask(label: str, executable: str | Path) -> Interpreter:
             Path(facts["site"]),
             tuple(facts["path"]),
             user_site,
-            facts["managed"] or facts["prefix"] in ("/usr", "/usr/local"),
         )
     except OSError as error:
         raise FileError(f"cannot run {tilde(executable)}: {error.strerror}", hint=hint) from None

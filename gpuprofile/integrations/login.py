@@ -1,20 +1,21 @@
-"""Gives the default to programs that the desktop starts. A state record goes with it, so projects still win."""
+"""Keeps the default in force outside shells: on the desktop, and in services.
+
+A state record goes with it, so projects still win.
+"""
 
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.integrations.changes import Change
+from gpuprofile.integrations import services
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.selection.resolver import Resolver
-from gpuprofile.selection.sources import Sources, files_here
+from gpuprofile.integrations.stored_default import Export, default_outcome
 from gpuprofile.selection.variables import NONE
-from gpuprofile.startup import flow
-from gpuprofile.startup.rules import decide
-from gpuprofile.startup.values import Answer, Masks, Plan, Question
+from gpuprofile.startup import MASKS
+from gpuprofile.startup.values import Masks, Plan
 
 if sys.platform == "win32":
     from gpuprofile.integrations.login_windows import change_for, existing, place
@@ -24,21 +25,6 @@ else:
     from gpuprofile.integrations.login_linux import change_for, existing, place
 
 NEVER_CPU = "The desktop is not given cpu: a fixed -1 would outlive an uninstall. Hooked Pythons and shells still obey."
-
-
-def default_variables(
-    theirs: Mapping[str, str], system: bool, machine: Machine
-) -> tuple[dict[str, str], list[str]]:
-    """The variables of the profile `default`, and what the user should be told."""
-    stores = [file for file in files_here() if file[0] in (("system",) if system else ("user", "system"))]
-    resolver = Resolver(Sources(stores), machine)
-    found = flow.read(theirs, resolver)
-    answer = resolver.ask(Question("keys" if found.foreign else "choose"))
-    outcome = decide(found, Answer([_for_good(plan) for plan in answer.plans]), os.getpid())
-    notes = [NEVER_CPU] if outcome.choice.device == "cpu" else []
-    if outcome.choice.source == "mask":
-        notes.append("The desktop keeps the mask that is already in its environment.")
-    return {name: value for name, value in outcome.changes.items() if value}, notes
 
 
 def _for_good(plan: Plan) -> Plan:
@@ -51,42 +37,53 @@ def _for_good(plan: Plan) -> Plan:
     return plan.replace(masks=Masks(usual, by_uuid), extras=extras)
 
 
-def login_change(system: bool, machine: Machine) -> tuple[Change, list[str]]:
-    variables, notes = default_variables(existing(system), system, machine)
-    return change_for(variables, system), notes
+def desktop_export(system: bool, machine: Machine) -> Export:
+    outcome = default_outcome(existing(system), system, machine, _for_good)
+    variables = {name: value for name, value in outcome.changes.items() if value}
+    notes = [NEVER_CPU] if outcome.choice.device == "cpu" else []
+    if outcome.choice.source == "mask":
+        notes.append("The desktop keeps the mask that is already in its environment.")
+    command = "sudo gpuprofile setup --system" if system else "gpuprofile setup --login"
+    return Export(change_for(variables, system), notes, any(name in variables for name in MASKS), command)
 
 
-def _manifests() -> list[Manifest]:
-    """Those of the user and of the system in which the desktop is set up."""
+def manifests() -> list[Manifest]:
+    """The user's and the system's, as far as they can be read."""
     found = []
     for system in (False, True):
         with contextlib.suppress(FileError):
             found.append(Manifest(system))
-    return [manifest for manifest in found if manifest.find(place(manifest.system))]
+    return found
 
 
-def is_current(machine: Machine) -> bool | None:
-    """Whether the desktop has the default as it is now. None if it is not set up."""
-    for manifest in _manifests():  # the user's file replaces the system's
-        try:
-            return not login_change(manifest.system, machine)[0].is_needed(manifest)
-        except (FileError, OSError):
-            return False
-    return None
+def exports_in(manifest: Manifest, machine: Machine) -> Iterator[Export]:
+    """What setup has exported, as it should be now."""
+    if manifest.find(place(manifest.system)):
+        yield desktop_export(manifest.system, machine)
+    for service in services.services_in(manifest):
+        yield services.service_export(service, manifest.system, machine)
 
 
 def refresh(machine: Machine) -> list[str]:
     """Follow a change to the stores. Returns what to tell the user."""
     messages = []
-    for manifest in _manifests():
+    for manifest in manifests():
         if manifest.system and not os.access(manifest.path, os.W_OK):
             continue
-        try:
-            change, notes = login_change(manifest.system, machine)
-            if change.is_needed(manifest):
-                with manifest.editing():
-                    change.make(manifest)
-                messages += notes or ["Programs that the desktop starts will follow after your next login."]
-        except (FileError, OSError) as error:
-            messages.append(f"The desktop keeps the old default: {error}")
+        for export in exports_in(manifest, machine):
+            try:
+                if export.change.is_needed(manifest):
+                    with manifest.editing():
+                        export.change.make(manifest)
+                    messages += _after(export)
+                elif export.restart and not export.holds:
+                    messages += export.notes
+            except (FileError, OSError) as error:
+                messages.append(f"{export.change.subject.capitalize()} keeps the old default: {error}")
     return messages
+
+
+def _after(export: Export) -> list[str]:
+    if export.restart:
+        return [*export.notes, services.restart_note(export)]
+    return export.notes or ["Programs that the desktop starts will follow after your next login."]

@@ -22,7 +22,11 @@ def existing(system: bool) -> dict[str, str]:
     lines = "\n".join(
         read(str(file)) or "" for file in [Path(rooted("/etc/environment")), *files] if file.name != NAME
     )
-    return {name: value.strip("\"' \r") for name, value in re.findall(r"(?m)^\s*(\w+)=(.*)$", lines)}
+    return assignments_in(lines)
+
+
+def assignments_in(text: str) -> dict[str, str]:
+    return {name: value.strip("\"' \r") for name, value in re.findall(r"(?m)^\s*(\w+)=(.*)$", text)}
 
 
 def change_for(variables: dict[str, str], system: bool) -> OwnFile:

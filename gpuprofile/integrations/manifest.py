@@ -10,9 +10,9 @@ from typing import Any
 
 import platformdirs
 
+from gpuprofile import __version__
 from gpuprofile.errors import FileError
 from gpuprofile.integrations import undo
-from gpuprofile.profiles.editing import locked
 from gpuprofile.startup import folders
 from gpuprofile.textfile import tilde, write_file
 
@@ -31,30 +31,47 @@ class Manifest:
         self.folder = Path(folders()[0]) if system else platformdirs.user_data_path("gpuprofile", False)
         self.path = self.folder / undo.MANIFEST
         self.entries: list[Entry] = []
+        self.release: str | None = __version__  # the one that last ran setup
         self.read()
 
     def read(self) -> None:
         try:
-            stored = json.loads(undo.read(str(self.path)) or f'{{"version": {VERSION}, "entries": []}}')
+            data = undo.read(str(self.path))
+            if not data:
+                self.entries = []
+                return
+            stored = json.loads(data)
             if stored["version"] != VERSION:
                 raise FileError(
                     "it was written by a newer gpuprofile", origin=tilde(self.path), hint="upgrade"
                 )
-            self.entries = [
-                {**entry, "kind": entry["kind"], "path": entry["path"]} for entry in stored["entries"]
-            ]
-        except (OSError, ValueError, KeyError, TypeError):
+            self.entries = undo.read_entries(stored, str(self.folder))
+            self.release = stored.get("release")  # 0.1.0 left it out
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             raise FileError(
                 "the list of what setup changed cannot be read",
                 origin=tilde(self.path),
                 hint="move it away and run gpuprofile setup, which finds its own changes again",
             ) from None
 
+    @property
+    def is_outdated(self) -> bool:
+        return self.release != __version__ and any(
+            entry["kind"] not in ("folder", "pin") for entry in self.entries
+        )
+
+    def mark_up_to_date(self) -> None:
+        with self.editing():
+            self.release = __version__
+            self._save()
+
     def find(self, path: str | Path) -> Entry | None:
         return next((entry for entry in self.entries if entry["path"] == str(path)), None)
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[None]:
+        from gpuprofile.profiles.editing import locked
+
         made = missing_folders(self.path)
         with locked(f"{self.path}.lock", str(self.path)):
             self.read()
@@ -67,7 +84,7 @@ class Manifest:
 
     @contextlib.contextmanager
     def changing(self, kind: str, path: str | Path, **details: object) -> Iterator[None]:
-        """Record a change for as long as it does not fail. What was there first is never forgotten."""
+        """Record a change, and undo a new one that fails half-way. What was there first is never forgotten."""
         before = self.entries
         old = self.find(path) or {}
         first: Entry = {key: old[key] for key in ("created", "previous") if key in old}
@@ -75,11 +92,16 @@ class Manifest:
         self.entries = [entry for entry in before if entry is not old]
         self.entries += [{"kind": "folder", "path": str(folder)} for folder in made if not self.find(folder)]
         self.entries.append({"kind": kind, "path": str(path), **details, **first})
+        new = [] if old else self.entries[len(before) :]
         try:
             self._save()
+        except FileError:
+            self.entries = before
+            raise
+        try:
             yield
         except (FileError, OSError):
-            self.entries = before
+            self.entries = before + undo.undo(new, lambda _: None)
             with contextlib.suppress(FileError):
                 self._save()
             raise
@@ -99,7 +121,13 @@ class Manifest:
         return not failed
 
     def _save(self) -> None:
-        write_file(self.path, json.dumps({"version": VERSION, "entries": self.entries}, indent=1).encode())
+        stored = {
+            "version": VERSION,
+            "release": self.release,
+            "folder": str(self.folder),
+            "entries": self.entries,
+        }
+        write_file(self.path, json.dumps(stored, indent=1).encode())
         script = Path(undo.__file__).read_bytes()
         if undo.read(str(self.folder / undo.SCRIPT)) != script:
             write_file(self.folder / undo.SCRIPT, script, mode=0o777 if sys.platform != "win32" else 0o666)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.integrations import conda
-from gpuprofile.integrations.changes import Change
+from gpuprofile.integrations.changes import Change, carry_out, needed
 from gpuprofile.integrations.discovery import python_on_path
 from gpuprofile.integrations.interpreters import from_prefix
 from gpuprofile.integrations.live_shell import unattended_variables
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.integrations.python_hook import hook_for
-from gpuprofile.integrations.setup import carry_out, needed
+from gpuprofile.integrations.python_hook import PythonHook
 from gpuprofile.startup import PIN_FILE
 from gpuprofile.textfile import tilde, write_error
 
@@ -21,7 +20,7 @@ def active_environment() -> str:
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if os.path.isdir(prefix := os.environ.get(name, "").strip()):
             return os.path.abspath(prefix)
-    python = python_on_path()
+    python = python_on_path(exact=False)
     if python and python.is_environment and python.prefix == Path(sys.prefix):
         return sys.prefix
     raise GpuProfileError(
@@ -33,7 +32,9 @@ def hook_environment(prefix: str) -> list[GpuProfileError]:
     """Make the pin count for the environment's Python, and for conda. Returns what could not be done."""
     root = Path(prefix)
     python = from_prefix(tilde(root), root)
-    changes: list[Change] = [hook_for(python, own_folders=True)] if python else []
+    changes: list[Change] = (
+        [PythonHook(python.label, python.site, python)] if python and not python.is_hooked else []
+    )
     if (root / "conda-meta").is_dir():
         changes += conda.activation_scripts(root)
     try:
@@ -41,7 +42,8 @@ def hook_environment(prefix: str) -> list[GpuProfileError]:
         with manifest.editing(), manifest.changing("pin", root / PIN_FILE):
             pass  # it is written already, and listed so that --purge finds it
         changes, problems = needed(changes, manifest)
-        return problems + carry_out(changes, manifest)
+        _, failures = carry_out(changes, manifest)
+        return problems + failures
     except FileError as error:
         return [error]
 

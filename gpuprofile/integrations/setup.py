@@ -1,5 +1,6 @@
-"""Plans, makes and takes back the changes of `gpuprofile setup`. One that fails does not stop the rest."""
+"""Plans and takes back the changes of `gpuprofile setup`."""
 
+import contextlib
 import os
 import shutil
 import stat
@@ -8,72 +9,95 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import gpuprofile
-from gpuprofile.errors import FileError, GpuProfileError
-from gpuprofile.integrations.changes import Change
+from gpuprofile.errors import FileError
+from gpuprofile.integrations import adoption, projects
+from gpuprofile.integrations.changes import Change, OwnFile, Problems
 from gpuprofile.integrations.discovery import find_interpreters
-from gpuprofile.integrations.interpreters import ask
+from gpuprofile.integrations.interpreters import Interpreter, ask, from_prefix
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Entry, Manifest
-from gpuprofile.integrations.python_hook import hook_for
+from gpuprofile.integrations.python_hook import BaseHook, hooks_for, renewals, system_hooks_for
 from gpuprofile.integrations.rc_files import system_rc_files, user_rc_files
 from gpuprofile.selection.sources import store_path
 from gpuprofile.startup import USER
 from gpuprofile.startup.cache import cache_places
-from gpuprofile.textfile import tilde, write_error
+from gpuprofile.textfile import tilde
 
-Problems = list[GpuProfileError]
-
-
-def everything(system: bool) -> list[Change]:
-    """Every shell, and every Python that is new enough."""
-    pythons = [python for python in find_interpreters(system) if python.is_supported]
-    if system:
-        of_root = [python for python in pythons if python.prefix.stat().st_uid == 0]
-        return [*system_rc_files(), *(hook_for(python, own_folders=True) for python in of_root)]
-    return [*user_rc_files(), *(hook_for(python, python.is_environment) for python in pythons)]
+ADOPTION = (
+    "From now on, an environment of yours that no hooked base reaches is hooked when you activate it"
+    " or enter its project. To decline: --no-adopt"
+)
+STORE_PYTHON = (
+    "This gpuprofile runs on the Microsoft Store's Python, whose files other Pythons cannot see."
+    " Install it with uv tool, or a Python from python.org."
+)
 
 
-def named_pythons(paths: Iterable[str], system: bool) -> tuple[list[Change], Problems]:
-    changes: list[Change] = []
-    problems: Problems = []
-    for path in paths:
+class Work:
+    """What setup is to change, what it already knows that it cannot, and what the user should be told."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.changes: list[Change] = []
+        self.problems: Problems = []
+        self.notes: list[str] = []
+
+    def add_shells_and_pythons(self, named: Iterable[str], scanned: Iterable[str]) -> None:
+        system = self.manifest.system
+        self.changes += system_rc_files() if system else user_rc_files()
+        for python in (python for path in named for python in self._named(path)):
+            self.changes += system_hooks_for(python) if system else hooks_for(python, is_named=True)
+        found = [python for folder in scanned for python in self._scanned(folder)]
+        for python in found + find_interpreters(for_all_users=system):
+            if python.is_supported:
+                self.changes += system_hooks_for(python) if system else hooks_for(python)
+        self.changes += renewals(self.manifest)
+        if not system:
+            with contextlib.suppress(FileNotFoundError):  # the working folder has been deleted
+                self._whole(projects.project_prefixes(Path.cwd()))
+        if "WindowsApps" in sys.base_prefix:
+            self.notes.append(STORE_PYTHON)
+
+    def add_adoption(self, wanted: bool | None) -> None:
+        """With no word from the user, an earlier refusal stands."""
+        allowed = adoption.consent() is not False if wanted is None else wanted
+        subject = "environments made later" if allowed else "no environment made later"
+        answer = adoption.ALLOWED if allowed else adoption.DECLINED
+        self.changes.append(OwnFile(subject, Path(adoption.consent_file()), answer))
+        if allowed and not adoption.consent():
+            self.notes.append(ADOPTION)
+
+    def _named(self, path: str) -> list[Interpreter]:
         try:
-            python = ask(tilde(path), shutil.which(path) or path)
+            return [ask(tilde(path), shutil.which(path) or path)]
         except FileError as error:
-            problems.append(error)
-            continue
-        own = system or python.is_environment or (not python.is_managed and os.access(python.site, os.W_OK))
-        changes.append(hook_for(python, own))
-    return changes, problems
+            self.problems.append(error)
+            return []
+
+    def _scanned(self, folder: str) -> list[Interpreter]:
+        if not os.path.isdir(folder):
+            self.problems.append(FileError(f"{tilde(folder)} is not a folder", hint="check the path"))
+        pythons = self._whole(projects.scan(Path(os.path.realpath(folder))))
+        return [python for python in pythons if python.prefix.stat().st_uid == USER]
+
+    def _whole(self, prefixes: dict[Path, Path]) -> list[Interpreter]:
+        """A venv that is half gone gets a line. A conda environment may simply have no Python."""
+        pythons = []
+        for prefix, fence in prefixes.items():
+            if python := from_prefix(tilde(prefix), prefix, fence):
+                pythons.append(python)
+            elif os.path.exists(prefix / "pyvenv.cfg") and not any(prefix.glob("lib/pypy*")):
+                message = f"{tilde(prefix)} was left as it is: its Python or its site-packages is gone"
+                if not any(problem.message == message for problem in self.problems):
+                    self.problems.append(FileError(message, hint="delete it, or make it again"))
+        return pythons
 
 
-def _about(change: Change, error: FileError | OSError) -> FileError:
-    error = error if isinstance(error, FileError) else write_error(change.place, error)
-    message = f"{error.origin}: {error.message}" if error.origin else error.message
-    return FileError(f"{change.subject} was left as it is: {message}", hint=error.hint)
-
-
-def needed(changes: Iterable[Change], manifest: Manifest) -> tuple[list[Change], Problems]:
-    found: dict[Path | str, Change] = {}
-    problems: Problems = []
-    for change in changes:
-        try:
-            if change.is_needed(manifest):
-                found.setdefault(change.place, change)
-        except (FileError, OSError) as error:
-            problems.append(_about(change, error))
-    return list(found.values()), problems
-
-
-def carry_out(changes: Iterable[Change], manifest: Manifest) -> Problems:
-    problems: Problems = []
-    with manifest.editing():
-        for change in changes:
-            try:
-                change.make(manifest)
-            except (FileError, OSError) as error:
-                problems.append(_about(change, error))
-    return problems
+def notes_on(changes: Iterable[Change]) -> list[str]:
+    others = [change.place.with_suffix(".py") for change in changes if isinstance(change, BaseHook)]
+    return [
+        f"{tilde(path)} stays as it is, and runs after the hook." for path in others if os.path.lexists(path)
+    ]
 
 
 def to_remove(manifest: Manifest, purge: bool) -> list[Entry]:
@@ -100,7 +124,7 @@ def remove(manifest: Manifest, purge: bool, system: bool, say: Callable[[str], N
     store_folder = Path(store_path(system)).parent
     if purge and store_folder.is_dir() and not store_folder.is_symlink() and not any(store_folder.iterdir()):
         store_folder.rmdir()
-    if manifest.entries:
+    if os.path.isdir(manifest.folder):
         with manifest.editing():
             chosen = to_remove(manifest, purge)
             whole &= manifest.take_back(lambda entry: entry in chosen, say)

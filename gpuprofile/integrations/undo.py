@@ -8,22 +8,31 @@ from 3.7 on. So it stands alone, and uses the standard library only.
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
-import shutil
-import subprocess
+import re
+import stat
 import sys
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 BEGIN = "# >>> gpuprofile >>>"
 END = "# <<< gpuprofile <<<"
+MARKERS = (BEGIN, END)
+HEAD_MARKERS = ("# >>> gpuprofile, first >>>", "# <<< gpuprofile, first <<<")
 MANIFEST = "manifest.json"
 SCRIPT = "undo.py"
+HOOK_HEAD = b"# Made from gpuprofile"
+TEMPORARY = r"\.gpuprofile-[0-9a-f]{8}\.tmp"
 
 
 def read(path: str) -> bytes | None:
+    """None if there is no such file. Opening a FIFO that has taken its place would wait for ever."""
     try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
         with open(path, "rb") as file:
             return file.read()
     except (FileNotFoundError, NotADirectoryError):
@@ -32,7 +41,8 @@ def read(path: str) -> bytes | None:
 
 def rewrite(path: str, data: bytes) -> None:
     target = os.path.realpath(path)
-    old, temporary = os.stat(target), target + ".gpuprofile-tmp"
+    old = os.stat(target)
+    temporary = os.path.join(os.path.dirname(target), f".gpuprofile-{os.urandom(4).hex()}.tmp")
     if not old.st_mode & 0o222:
         raise PermissionError(13, "it is read-only")
     try:
@@ -49,17 +59,58 @@ def rewrite(path: str, data: bytes) -> None:
             os.unlink(temporary)
 
 
-def find_block(data: bytes, encoding: str) -> tuple[int, int] | None:
+def digest(data: bytes) -> str:
+    return f"{len(data)}-{zlib.crc32(data):08x}"
+
+
+def is_ours(entry: dict[str, Any]) -> bool:
+    """False once the user has edited or replaced a file that setup wrote."""
+    data = read(entry["path"]) if "wrote" in entry else None
+    return data is None or digest(data) in entry["wrote"]
+
+
+def read_entries(stored: dict[str, Any], folder: str) -> list[dict[str, Any]]:
+    """The entries of a manifest in `folder`. In a home that has been copied or moved, they mean that home."""
+    entries = [{**entry, "kind": entry["kind"], "path": entry["path"]} for entry in stored["entries"]]
+    made = [entry["path"] for entry in entries if entry["kind"] == "folder"]
+    ends = [path for path in made if path.split(os.sep)[-3:] == folder.split(os.sep)[-3:]]
+    then, now = stored.get("folder") or next(iter(ends), folder), folder
+    for _ in range(3):  # up from .local/share/gpuprofile
+        if os.path.basename(then) == os.path.basename(now):
+            then, now = os.path.dirname(then), os.path.dirname(now)
+    if os.path.realpath(then) != os.path.realpath(now):
+        for entry in entries:
+            if entry["path"].startswith(then + os.sep):
+                entry["path"] = now + entry["path"][len(then) :]
+    return entries
+
+
+def remove_temporaries(folder: str) -> None:
+    """What a writer that was killed has left."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            if re.fullmatch(TEMPORARY, name):
+                os.unlink(os.path.join(folder, name))
+
+
+def find_block(data: bytes, encoding: str, markers: tuple[str, str] = MARKERS) -> tuple[int, int] | None:
     """From the start of our first marker to the end of the last one's line."""
-    start = data.find(BEGIN.encode(encoding))
-    end = data.find(END.encode(encoding), max(start, 0))
+    first, last = (marker.encode(encoding) for marker in markers)
+    start = data.find(first)
+    end = data.find(last, max(start, 0))
     if start < 0 or end < 0:
         return None
-    end += len(END.encode(encoding))
+    start = data.rfind(first, 0, end)  # a stray first marker takes none of the user's lines with it
+    end += len(last)
     for character in "\r\n":
         if data.startswith(character.encode(encoding), end):
             end += len(character.encode(encoding))
     return start, end
+
+
+def without_head(data: bytes) -> bytes:
+    start, end = find_block(data, "utf-8", HEAD_MARKERS) or (0, 0)
+    return data[:start] + data[end:]
 
 
 def undo_block(entry: dict[str, Any]) -> None:
@@ -72,6 +123,7 @@ def undo_block(entry: dict[str, Any]) -> None:
         spans = [find_block(data, encoding) for encoding in (entry["encoding"], "utf-8", "utf-16-le")]
         start, end = next(filter(None, spans), (0, 0))
         rest = data[:start] + data[end:]
+    rest = without_head(rest)
     if entry["created"] and not rest:
         os.unlink(os.path.realpath(entry["path"]))
     elif rest != data:
@@ -87,6 +139,8 @@ def undo_file(entry: dict[str, Any]) -> None:
 
 def undo_module(entry: dict[str, Any]) -> None:
     """With its bytecode, and the folder for that if there was none before."""
+    if not (read(entry["path"]) or HOOK_HEAD).startswith(HOOK_HEAD):
+        return  # the interpreter has been replaced, and this is someone else's
     undo_file(entry)
     site, name = os.path.split(entry["path"])
     bytecode = os.path.join(site, "__pycache__")
@@ -98,6 +152,8 @@ def undo_module(entry: dict[str, Any]) -> None:
 
 
 def undo_tree(entry: dict[str, Any]) -> None:
+    import shutil
+
     if os.path.isdir(entry["path"]):
         shutil.rmtree(entry["path"])
 
@@ -133,6 +189,8 @@ def announce_environment() -> None:
 
 
 def undo_agent(entry: dict[str, Any]) -> None:
+    import subprocess
+
     undo_file(entry)
     for variable in entry["values"]:
         with contextlib.suppress(OSError):
@@ -157,7 +215,11 @@ def undo(entries: list[dict[str, Any]], say: Callable[[str], None]) -> list[dict
     newest_first = entries[::-1]
     for entry in sorted(newest_first, key=lambda entry: entry["kind"] == "folder"):
         try:
-            UNDO[entry["kind"]](entry)
+            remove_temporaries(os.path.dirname(os.path.realpath(entry["path"])))
+            if is_ours(entry):
+                UNDO[entry["kind"]](entry)
+            else:
+                say(f"{entry['path']} has been edited since setup wrote it, so it stays")
         except (OSError, KeyError) as error:
             reason = getattr(error, "strerror", None) or "it needs a newer gpuprofile"
             say(f"cannot restore {entry['path']}: {reason}")
@@ -167,6 +229,7 @@ def undo(entries: list[dict[str, Any]], say: Callable[[str], None]) -> list[dict
 
 def remove_own_files(folder: str, made: list[str]) -> None:
     """`made` lists the folders that were created to hold them, outermost first."""
+    remove_temporaries(folder)
     for name in (MANIFEST, MANIFEST + ".lock", SCRIPT):
         undo_file({"path": os.path.join(folder, name)})
     for path in reversed(made):
@@ -179,8 +242,8 @@ def main() -> int:
         return 0 if sys.argv[1] in ("-h", "--help") else 2
     folder = os.path.dirname(os.path.abspath(__file__))
     try:
-        entries = json.loads(read(os.path.join(folder, MANIFEST)) or b"")["entries"]
-    except (OSError, ValueError, KeyError, TypeError):
+        entries = read_entries(json.loads(read(os.path.join(folder, MANIFEST)) or b""), folder)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         print(f"There is no readable {MANIFEST} in {folder}.", file=sys.stderr)
         return 1
     if undo(entries, lambda message: print(message, file=sys.stderr)):

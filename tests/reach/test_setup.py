@@ -9,19 +9,10 @@ import pytest
 from support.install import make_venv, site_of
 from support.rigs import program, rig
 from support.shells import prepare
+from support.snapshots import snapshot
 from support.world import MASK, ORDER, RTX_3060, STATE, environ_in
 
 GENERATOR = "/usr/lib/systemd/user-environment-generators/30-systemd-environment-d-generator"
-
-
-def snapshot(*folders, caches=False):
-    """Every file's bytes and mode, every link and every folder."""
-    found = {}
-    for path in (path for folder in folders for path in folder.rglob("*")):
-        if caches or ".cache" not in path.parts:
-            content = path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()
-            found[path] = content, path.lstat().st_mode
-    return found
 
 
 def shell_mask(world):
@@ -239,6 +230,6 @@ def test_a_python_too_old_for_the_hook_is_refused_by_version(world):
         "path": [],
         "site": str(old),
     }
-    facts |= {"pypy": False, "user_site": None, "managed": False}
+    facts |= {"pypy": False, "user_site": None}
     world.write("python2", f'#!/bin/sh\necho; echo "gpuprofile {facts}"').chmod(0o755)
     assert "not 2.7" in world.gp("setup", "--yes", "--python", "./python2", status=1).stderr

@@ -1,0 +1,117 @@
+"""Hooks the environments that no hooked base reaches, as the user comes to them.
+
+A prompt calls `visit`, so this module imports no more than it needs to learn that there is no work.
+"""
+
+import os
+import sys
+
+from gpuprofile import startup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from gpuprofile.integrations.interpreters import Interpreter
+
+# What a shell looks for in a folder, to know that it is worth a visit.
+SIGNS = (
+    ".venv",
+    "venv",
+    "env/pyvenv.cfg",
+    ".pixi/envs/default",
+    ".conda/conda-meta",
+    "poetry.lock",
+    "Pipfile",
+)
+ALLOWED = (
+    b"Environments that you make later are hooked when you come to them. See: gpuprofile setup --no-adopt\n"
+)
+DECLINED = b"Environments that you make later are left as they are. See: gpuprofile setup --adopt\n"
+PATIENCE = 60
+
+
+class Visit:
+    def __init__(self, notes: list[str], watch: list[str]) -> None:
+        self.notes = notes
+        self.watch = watch  # files that go when an environment loses its hook
+
+
+def consent_file() -> str:
+    return os.path.join(startup.folders()[1], "adoption")
+
+
+def consent() -> bool | None:
+    """None if setup has never asked."""
+    answer = startup.read_file(consent_file(), True)
+    return None if answer is None else answer == ALLOWED
+
+
+def is_allowed() -> bool:
+    return bool(consent()) and not os.environ.get("GPUPROFILE_DISABLE")
+
+
+def _met(folder: str, active: list[str]) -> "list[Interpreter]":
+    from pathlib import Path
+
+    from gpuprofile.integrations.interpreters import from_prefix
+    from gpuprofile.integrations.projects import project_pythons
+    from gpuprofile.textfile import tilde
+
+    pythons = [from_prefix(tilde(prefix), Path(prefix), fence=Path(prefix)) for prefix in active]
+    return [python for python in (*pythons, *project_pythons(Path(folder))) if python and python.is_supported]
+
+
+def visit(folder: str, environ: "Mapping[str, str]") -> Visit:
+    """Adopt the active environment and the project's, if the user has agreed. It never raises."""
+    if not is_allowed():
+        return Visit([], [])
+    active = [
+        environ[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.path.isabs(environ.get(name, ""))
+    ]
+    try:
+        if not active and not _has_a_sign_above(folder):
+            return Visit([], [])
+        pythons, notes = _met(folder, active), []
+        if any(python.is_adoptable for python in pythons):
+            from gpuprofile.startup.helper import Helper
+
+            with Helper(sys.executable) as helper:
+                notes = helper.call("adopt", folder, active, seconds=PATIENCE)
+        return Visit(notes, [str(path) for python in pythons for path in python.hook_files])
+    except Exception as error:  # a prompt must come back, whatever lies in the folder
+        return Visit([f"no environment was hooked here: {error!a} (try: gpuprofile setup)"], [])
+
+
+def _has_a_sign_above(folder: str) -> bool:
+    while not any(os.path.exists(os.path.join(folder, sign)) for sign in (*SIGNS, "pyproject.toml")):
+        above = os.path.dirname(folder)
+        if above == folder:
+            return False
+        folder = above
+    return True
+
+
+def adopt(folder: str, active: "list[str] | None" = None) -> list[str]:
+    """Hook the environments of the project around `folder`, and the `active` ones. Returns what to say."""
+    if not consent():
+        return []
+    from gpuprofile.errors import FileError
+    from gpuprofile.integrations.changes import carry_out, needed
+    from gpuprofile.integrations.manifest import Manifest
+    from gpuprofile.integrations.python_hook import hooks_for
+    from gpuprofile.startup.text import printable
+
+    hooks = [
+        hook for python in _met(folder, active or []) if python.is_adoptable for hook in hooks_for(python)
+    ]
+    if not hooks:
+        return []
+    try:
+        manifest = Manifest()
+        changes, problems = needed(hooks, manifest)
+        made, failures = carry_out(changes, manifest)
+    except FileError as error:
+        return [printable(str(error))]
+    done = [f"hooked {change.subject}" for change in made]
+    return [printable(str(line)) for line in (*done, *problems, *failures)]

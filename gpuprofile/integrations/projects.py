@@ -1,0 +1,120 @@
+"""Finds a project's environments, wherever its manager keeps them. Nothing of theirs is run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuprofile.hardware.sysfs import listing
+from gpuprofile.integrations.bases import text_of
+from gpuprofile.integrations.interpreters import Interpreter, from_prefix
+from gpuprofile.startup import PROJECT_FILE
+from gpuprofile.textfile import tilde
+
+INSIDE = (".venv", ".pixi/envs/default", ".conda")
+PLAINLY_NAMED = ("venv", "env")  # a folder above that is no project may have one by chance
+GROUPED_IN = (".pixi/envs", ".nox", ".tox")
+ROOT_FILES = {"pyproject.toml", "Pipfile", "pixi.toml", ".git"}
+PROJECT_FILES = {*ROOT_FILES, PROJECT_FILE, "requirements.txt", "setup.py"}
+NOT_SCANNED = {".git", "node_modules", "__pycache__", "pkgs"}
+
+
+def is_environment(prefix: Path) -> bool:
+    return os.path.exists(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
+
+
+def project_pythons(folder: Path) -> list[Interpreter]:
+    """Those of the nearest project around `folder`, the usual one first."""
+    pythons = (
+        from_prefix(tilde(prefix), prefix, fence) for prefix, fence in project_prefixes(folder).items()
+    )
+    return [python for python in pythons if python]
+
+
+def project_prefixes(folder: Path) -> dict[Path, Path]:
+    """Each environment's folder, with the folder that it must lie in."""
+    for project in (folder, *folder.parents):
+        names = set(listing(str(project)))
+        is_project = project == folder or names & PROJECT_FILES
+        inside = [project / name for name in (*INSIDE, *(PLAINLY_NAMED if is_project else ()))]
+        inside += [project / group / name for group in GROUPED_IN for name in listing(str(project / group))]
+        found = dict.fromkeys(inside, project) | {
+            prefix: prefix for prefix in _kept_elsewhere(project, names)
+        }
+        found = {prefix: fence for prefix, fence in found.items() if is_environment(prefix)}
+        if found or names & ROOT_FILES or project == Path.home():
+            return found
+    return {}
+
+
+def scan(top: Path) -> dict[Path, Path]:
+    """As `project_prefixes`, for all that is under `top`. No link is followed."""
+    found: dict[Path, Path] = {}
+    for folder, inner, files in os.walk(top):
+        here = Path(folder)
+        if is_environment(here):
+            found[here] = here
+        found |= {prefix: prefix for prefix in _kept_elsewhere(here, set(files))}
+        passed = NOT_SCANNED | ({"lib", "Lib", "include", "share"} if here in found else set())
+        inner[:] = sorted(set(inner) - passed)
+    return found
+
+
+def _kept_elsewhere(project: Path, names: set[str]) -> Iterator[Path]:
+    """Poetry, Hatch and Pipenv name an environment by a hash of its project's path."""
+    data = _usual_folder("XDG_DATA_HOME", linux=".local/share", macos="Library/Application Support")
+    if "pyproject.toml" in names:
+        if given := os.environ.get("UV_PROJECT_ENVIRONMENT", "").strip():
+            yield project / given
+        mark = _mark(os.path.normcase(os.path.realpath(project)))
+        yield from sorted(_poetry_folder(project).glob(f"*-{mark}-py*"), reverse=True)
+        yield from sorted(data.glob(f"hatch/env/virtual/*/{mark}/*"))
+    if "Pipfile" in names:
+        usual = Path.home() / ".virtualenvs" if sys.platform == "win32" else data / "virtualenvs"
+        mark = _mark(os.path.realpath(project / "Pipfile"))
+        yield from sorted(Path(os.environ.get("WORKON_HOME") or usual).glob(f"*-{mark}*"))
+
+
+def _mark(path: str) -> str:
+    from base64 import urlsafe_b64encode
+    from hashlib import sha256
+
+    return urlsafe_b64encode(sha256(os.fsencode(path)).digest()).decode()[:8]
+
+
+def _usual_folder(variable: str, linux: str, macos: str, windows: str = "AppData/Local") -> Path:
+    usual = {"darwin": macos, "win32": windows}.get(sys.platform, linux)
+    return Path(os.environ.get(variable, "").strip() or Path.home() / usual)
+
+
+def _poetry_folder(project: Path) -> Path:
+    config = _usual_folder("XDG_CONFIG_HOME", ".config", "Library/Application Support", "AppData/Roaming")
+    files = [
+        project / "poetry.toml",
+        Path(os.environ.get("POETRY_CONFIG_DIR") or config / "pypoetry") / "config.toml",
+    ]
+    cache = _usual_folder("XDG_CACHE_HOME", ".cache", "Library/Caches") / "pypoetry"
+    cache = Path(
+        _poetry_setting(files, "cache-dir") or (cache / "Cache" if sys.platform == "win32" else cache)
+    )
+    path = _poetry_setting(files, "virtualenvs", "path") or os.path.join("{cache-dir}", "virtualenvs")
+    return project / os.path.expanduser(path.replace("{cache-dir}", str(cache)))
+
+
+def _poetry_setting(files: list[Path], *keys: str) -> str | None:
+    if given := os.environ.get("_".join(["poetry", *keys]).upper().replace("-", "_")):
+        return given
+    for text in filter(None, map(text_of, files)):
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib
+
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            value = tomllib.loads(text)
+            for key in keys:
+                value = value[key]
+            if str(value).isprintable():
+                return str(value)[:1000]
+    return None
