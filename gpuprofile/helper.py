@@ -1,11 +1,12 @@
 """The child's side of `startup.helper`: answers calls until its parent closes the pipe."""
 
+import gc
 import os
 import sys
 
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.startup.formats import plain, read_arguments
-from gpuprofile.startup.helper import MARKER, decode, encode
+from gpuprofile.startup.helper import MARKER, Helper, decode, encode
 from gpuprofile.startup.text import printable
 
 # Hooks that were copied into other interpreters call these by name, so names and arguments stay as they are.
@@ -23,35 +24,54 @@ SERVICES = {
 }
 
 
+def fork_helpers() -> None:
+    """For a program that is ours alone: a fork saves a start of Python at each look at the driver."""
+    if sys.platform == "linux":
+        Helper.serve_in_fork = _serve_in_fork
+
+
+def _serve_in_fork() -> None:
+    import signal
+
+    gc.freeze()  # or it might close a file of the parent's, under a number that is in use again
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    serve()
+
+
 def serve() -> None:
     if sys.platform != "win32":
-        _detach()
-    for line in sys.stdin.buffer:
-        if line.startswith(MARKER):
-            sys.stdout.buffer.write(encode(_answer(*decode(line))))
-            sys.stdout.buffer.flush()
-    os._exit(0)  # a driver's own shutdown can hang too
+        os.closerange(3, 1024)  # a helper stuck in the driver must keep no claim that it inherited
+    fork_helpers()
+    with open(0, "rb") as calls, open(1, "wb") as answers:
+        for line in calls:
+            if line.startswith(MARKER):
+                answers.write(encode(_answer(*decode(line))))
+                answers.flush()
+        os._exit(0)  # a driver's own shutdown can hang too
 
 
-def _detach() -> None:
-    """A helper stuck in the driver must keep no claim that it inherited, and must not outlive its parent."""
+def _die_with_parent() -> None:
+    """For a helper that enters the driver, and may never come back to find its input closed."""
     import _thread
     import select
 
-    def die_with_parent() -> None:
+    def watch() -> None:
         poll = select.poll()
         poll.register(0, 0)  # a closed pipe is always reported
         poll.poll()
         os._exit(0)
 
-    os.closerange(3, 1024)
-    if sys.platform == "linux":
-        _thread.start_new_thread(die_with_parent, ())
+    if sys.platform == "linux" and not _thread._count():
+        _thread.start_new_thread(watch, ())
 
 
 def _answer(service: str, arguments: tuple[object, ...]) -> tuple[str, object]:
     try:
         module, function = SERVICES[service]
+        if module.startswith("gpuprofile.hardware"):
+            _die_with_parent()
         __import__(module)
         return "result", plain(getattr(sys.modules[module], function)(*read_arguments(service, arguments)))
     except GpuProfileError as error:

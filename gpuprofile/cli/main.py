@@ -4,6 +4,7 @@ import os
 import sys
 
 from gpuprofile.errors import FileError, GpuProfileError, SelectorError, UsageError
+from gpuprofile.helper import fork_helpers
 from gpuprofile.startup.text import printable
 
 TYPE_CHECKING = False
@@ -55,6 +56,7 @@ def main() -> "NoReturn":
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     is_run = arguments[:1] == ["run"]
+    fork_helpers()
     try:
         try:
             _serve(arguments)

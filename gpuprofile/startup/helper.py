@@ -6,6 +6,7 @@ hex line each behind a marker, so that what other start-up files print is passed
 
 from __future__ import annotations
 
+import _thread
 import marshal
 import os
 import sys
@@ -18,7 +19,7 @@ from .text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Mapping
+    from typing import Any, Callable, Mapping
 
 MARKER = b"gpuprofile-%d " % FORMAT
 
@@ -66,7 +67,11 @@ def this_python() -> str:
 class Helper:
     """A child that answers calls until it is closed. `python` is "" for this interpreter."""
 
+    serve_in_fork: Callable[[], None] | None = None  # set in our own programs, by `gpuprofile.helper`
+
     def __init__(self, python: str = "", environ: Mapping[str, str] | None = None) -> None:
+        may_fork = not python and environ is None and not _thread._count()
+        instead = Helper.serve_in_fork if may_fork else None
         environ = os.environ if environ is None else environ
         # Python's variables were meant for the user's program, and perhaps for another version.
         is_own = not (python or sys.flags.ignore_environment)
@@ -76,7 +81,7 @@ class Helper:
         child["GPUPROFILE_DISABLE"] = "1"
         self._received = b""
         try:
-            self._process = Process([python or this_python(), "-c", BOOTSTRAP, *path], child)
+            self._process = Process([python or this_python(), "-c", BOOTSTRAP, *path], child, instead)
         except OSError as error:
             raise HelperError(f"cannot start {python or this_python()}: {error.strerror}") from None
 

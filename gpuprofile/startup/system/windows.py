@@ -56,7 +56,7 @@ def user_name() -> str:
 class Process:
     """A child with pipes to its standard input and output."""
 
-    def __init__(self, command: list[str], environ: dict[str, str]) -> None:
+    def __init__(self, command: list[str], environ: dict[str, str], instead: object = None) -> None:
         import subprocess
 
         self._child = subprocess.Popen(
