@@ -12,7 +12,7 @@ from gpuprofile.selection.sources import Sources
 from support.queueing import PRINT_MASK, hold
 from support.rigs import program
 from support.shells import Shell
-from support.world import MASK, RTX_3060, RTX_4090, RUN_CUDA_DEVICES, names_in
+from support.world import MASK, RTX_3060, RTX_4090, RUN_CUDA_DEVICES, environ_in, names_in, uuids_in
 
 PORTABLE = "gpu:4090 or gpu:fastest or cpu"
 
@@ -79,6 +79,25 @@ def test_auto_with_an_alternative_does_not_wait(world):
     done = world.gp("run", "auto", "or", "cpu", "--", *PRINT_MASK)
     assert (done.stdout, done.stderr) == ("-1\n", "")
     assert world.gp("run", "auto:3 or auto or gpu:1", "--", *PRINT_MASK).stdout == "1\n"
+
+
+def test_the_alternative_to_a_busy_auto_has_none_of_its_keys(world):
+    world.gp("set", "big", "auto", "--pool", "gpu:1", "--memory", "20GiB", "--env", "BIG=1")
+    world.gp("set", "small", "gpu:0", "--memory", "50%")
+    hold(world, "gpu:1")
+    environ = environ_in(world.gp("run", "big or small", "--", "env", "-0").stdout)
+    assert (environ[MASK], environ["CUPY_GPU_MEMORY_LIMIT"], environ.get("BIG")) == ("0", "50%", None)
+    assert "gpu:1 is also held by" in world.gp("run", "gpu:1", "--", "true").stderr
+
+
+def test_under_auto_a_native_program_sees_only_the_pool(world):
+    world.machine("server-8x-m2050")
+    world.framework("torch")
+    world.default("auto", 'pool = "gpu:5-6"')
+    assert uuids_in(world.python(RUN_CUDA_DEVICES).stdout) == [world.uuid(5), world.uuid(6)]
+    assert world.environ("import torch")[MASK] == "5"
+    world.default("auto", 'pool = "gpu:A100"')
+    assert world.sees() == []
 
 
 def test_alternatives_wait_for_a_slow_driver_rather_than_settle_for_the_cpu(world):

@@ -12,12 +12,7 @@ from gpuprofile.profiles.spelling import nearest
 
 # In GiB. A card reports less than its box says: a 16 GB Tesla T4 has 15, and old ECC took an eighth.
 SOLD_SIZES = (
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
+    *range(1, 7),
     8,
     10,
     11,

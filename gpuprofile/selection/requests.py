@@ -108,7 +108,8 @@ class Request:
             claim = claim_if_free(pool.terms(), program)
         except FileError as error:  # a broken system store must not stop a job that names its cards
             return self._unclaimed_since(f"no card is claimed: {error}"), None
-        return self.outcome(self.plan.replace(claim=claim.claimed())), claim
+        outcome = self.outcome(self.plan.replace(claim=claim.claimed()))
+        return outcome.replace(notes=[*outcome.notes, *claim.notes]), claim
 
     def _unclaimed_since(self, note: str) -> Outcome:
         return self.unclaimed.replace(notes=[*self.unclaimed.notes, note])

@@ -1,5 +1,7 @@
 """Answers the questions that the rules ask: what does each source mean on this machine?"""
 
+import contextlib
+import os
 import time
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from gpuprofile.selection import allocation
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.remembered import recall, remember
 from gpuprofile.selection.sources import Source, Sources
-from gpuprofile.selection.variables import extras_for, masks_for
+from gpuprofile.selection.variables import cpu_plan, extras_for, masks_for
 from gpuprofile.startup import boot_id
 from gpuprofile.startup.text import printable
 from gpuprofile.startup.values import Answer, Bounds, Choice, Masks, Plan, Question
@@ -61,6 +63,10 @@ def _without_masks(source: Source) -> Plan:
     return Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
 
 
+def _after(source: Source, at: int) -> str:
+    return spell(later.spelling for later in source.alternatives[at + 1 :])
+
+
 class Resolver:
     """`hurried` is for a Python start or a prompt, which puts off what needs a silent driver."""
 
@@ -69,6 +75,7 @@ class Resolver:
         self.machine = machine
         self.hurried = hurried
         self._cuda_was_silent = False
+        self._last_list: Source | None = None
 
     def ask(self, question: Question) -> Answer:
         if question.purpose == "slurm":
@@ -112,8 +119,9 @@ class Resolver:
     def first_met(self, source: Source, bounds: Bounds | None = None) -> tuple[Plan, list[PassedOver]]:
         """The plan of the first alternative that this machine can meet, and those before it."""
         passed: list[PassedOver] = []
-        for one in source.alternatives:
-            rest = spell(later.spelling for later in source.alternatives[len(passed) + 1 :])
+        self._last_list = source
+        for at, one in enumerate(source.alternatives):
+            rest = _after(source, at)
             try:
                 if one.error:
                     raise one.error
@@ -135,7 +143,7 @@ class Resolver:
                 self._check_auto(selector, plan.choice, bounds)
             return self._until_picked(plan.replace(choice=pending), bounds)
         try:
-            return plan.replace(masks=self._masks(selector, plan.choice, bounds, on_trust=False))
+            return self._fixed(selector, plan, bounds, on_trust=False)
         except DriverError:
             if self._is_silent(bounds):
                 return plan.replace(choice=pending.replace(pending="name"))
@@ -148,8 +156,7 @@ class Resolver:
     def _check_auto(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> None:
         """Whether there are enough cards at all. Which are free is asked when one is needed."""
         inside = allocation.cards_within(bounds, self.machine) if bounds else None
-        pool = self.sources.cards_named(choice.pool) if choice.pool else Selector("all")
-        cards = match(pool, self._inventory(bounds), lenient=True, fastest_first=self._fastest_first)
+        cards = self._pooled(choice, self._inventory(bounds))
         if len([card for card in cards if inside is None or card in inside]) < selector.number:
             raise NoSuchCardError(f"this machine has too few cards for {selector}", hint="cpu")
 
@@ -157,11 +164,11 @@ class Resolver:
         """For a choice that was put off with alternatives, it goes on with those; `auto` has then found no card."""
         selector = selector_of(plan.choice)
         if OTHERWISE in plan.choice.keys:
-            return self._going_on(plan, [] if selector.kind == "auto" else [selector], bounds)
+            return self._going_on(plan.choice, bounds)
         if selector.kind == "auto":
             return self._until_picked(plan, bounds)
         try:
-            return plan.replace(masks=self._masks(selector, plan.choice, bounds))
+            return self._fixed(selector, plan, bounds, on_trust=True)
         except NoSuchCardError as error:
             raise self._with_advice(error, plan.choice.source) from None
         except DriverError as error:
@@ -174,16 +181,34 @@ class Resolver:
                 error.message = f"cannot find {selector}: {driver.trouble}"
             raise self._with_advice(error, plan.choice.source) from None
 
-    def _going_on(self, plan: Plan, first: list[Selector], bounds: Bounds | None) -> Plan:
-        keys = dict(plan.choice.keys)
-        source = self.sources.spelled(plan.choice.source, spell([*first, keys.pop(OTHERWISE)]), keys)
-        found = self.plan(source._replace(path=plan.choice.path), bounds)
-        choice = found.choice.replace(profile=found.choice.profile or plan.choice.profile)
-        return found.replace(choice=choice, extras={**plan.extras, **found.extras})
+    def _going_on(self, choice: Choice, bounds: Bounds | None) -> Plan:
+        """The list is read again, since each alternative has keys of its own."""
+        rest, is_spent = choice.keys[OTHERWISE], selector_of(choice).kind == "auto"
+        variable = os.environ.get("GPUPROFILE", "").strip()
+        for source in [self._last_list] if self._last_list else self.sources.ranked(variable):
+            for at, one in enumerate(source.alternatives if source.name == choice.source else ()):
+                if _after(source, at) == rest:
+                    left = source._replace(alternatives=source.alternatives[at + 1 if is_spent else at :])
+                    has_inherited = choice.require and not one.profile.keys.get("require")
+                    return self.plan(left.with_keys({"require": "1"}) if has_inherited else left, bounds)
+        # Its file has changed since.
+        left = self.sources.spelled(choice.source, rest if is_spent else f"{choice.device} or {rest}")
+        return self.plan(left._replace(path=choice.path), bounds)
 
     def _until_picked(self, plan: Plan, bounds: Bounds | None) -> Plan:
+        """Native programs never pick, so they are shown the pool."""
         masks = allocation.until_picked(bounds or Bounds(), self.machine)
+        if plan.choice.pool and not masks.usual and not (bounds and bounds.job):
+            inventory = self._inventory(bounds)
+            with contextlib.suppress(DriverError):
+                cards = self._pooled(plan.choice, inventory)
+                if cards or inventory.driver.state == "works":
+                    masks = masks_for([card for card in cards if card.vendor == cards[0].vendor], inventory)
         return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+
+    def _pooled(self, choice: Choice, inventory: Inventory) -> list[Card]:
+        pool = self.sources.cards_named(choice.pool) if choice.pool else Selector("all")
+        return match(pool, inventory, lenient=True, fastest_first=self._fastest_first)
 
     def _with_advice(self, error: GpuProfileError, source: str) -> GpuProfileError:
         """A committed file is everyone's, so the way out of it is an override of one's own."""
@@ -205,14 +230,14 @@ class Resolver:
         self._cuda_was_silent = not order
         return order
 
-    def _masks(
-        self, selector: Selector, choice: Choice, bounds: Bounds | None, on_trust: bool = True
-    ) -> Masks:
+    def _fixed(self, selector: Selector, plan: Plan, bounds: Bounds | None, on_trust: bool) -> Plan:
         if selector.kind == "unmanaged":
-            return Masks()
+            return plan.replace(masks=Masks())
         if selector.kind == "cpu":
-            foreign = dict.fromkeys(bounds.masks if bounds else (), "-1")
-            return Masks({**masks_for([], without_driver()).usual, **foreign})
+            return cpu_plan(plan, bounds, self.machine)
+        return plan.replace(masks=self._masks(selector, plan.choice, bounds, on_trust))
+
+    def _masks(self, selector: Selector, choice: Choice, bounds: Bounds | None, on_trust: bool) -> Masks:
         if bounds and bounds.job and selector.kind != "quality":
             return allocation.within_job(selector, bounds, self.machine)
         inventory = open_to_it = self._inventory(bounds)

@@ -13,7 +13,7 @@ from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.profiles.pyproject import unread_table
 from gpuprofile.profiles.selectors import Selector, canonical
 from gpuprofile.selection.ranks import outranks, rank_of
-from gpuprofile.selection.resolver import Resolver
+from gpuprofile.selection.resolver import OTHERWISE, Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here
 from gpuprofile.startup import MASKS, ORDER, PIN_FILE, flow
 from gpuprofile.startup.formats import read_record
@@ -118,6 +118,8 @@ class Situation:
             return None
         keys = {**choice.keys, **keys}
         device = choice.device or ("gpu" if self.found.job.allocated else self.selection().device)
+        if OTHERWISE in keys:
+            device = f"{device} or {keys.pop(OTHERWISE)}"
         source = self.sources.spelled("run", device or ("gpu" if keys.get("require") else "unmanaged"), keys)
         return source._replace(profile=source.profile._replace(env=self._wanted_variables()))
 
