@@ -11,7 +11,7 @@ from gpuprofile.selection.matching import match
 from gpuprofile.selection.sources import Sources
 from support.queueing import PRINT_MASK, hold
 from support.rigs import program
-from support.shells import Shell
+from support.shells import Shell, prepare
 from support.world import MASK, RTX_3060, RTX_4090, RUN_CUDA_DEVICES, environ_in, names_in, uuids_in
 
 PORTABLE = "gpu:4090 or gpu:fastest or cpu"
@@ -207,6 +207,7 @@ def test_a_local_override_wins_for_this_user_and_leaves_the_repository_clean(wor
     (world.cwd / "below").mkdir()
     world.gp("use", "gpu:0", "--local", cwd="below")
     assert (world.sees(), world.python("pass").stderr, git("status", "--porcelain")) == ([RTX_3060], "", "")
+    assert "_gpuprofile_startup." not in world.run("python", "-X", "importtime", "-c", "pass").stderr
     status = world.json("status")
     assert (status["source"], [one["device"] for one in status["shadowed"]]) == ("local", ["gpu:A100"])
     assert MASK not in world.environ(cwd=world.home)
@@ -263,3 +264,22 @@ def test_a_table_in_pyproject_is_pointed_out_and_not_obeyed(world):
 def test_the_spellings_are_completed(world, line, words):
     env = {"_GPUPROFILE_COMPLETE": "complete_bash", "COMP_WORDS": f"gpuprofile {line}"}
     assert world.gp(env={**env, "COMP_CWORD": len(line.split())}).stdout.split() == words.split()
+
+
+LINE = "gpuprofile run gpu:0 or gpu:fa"
+COMPLETING = {
+    "bash": f'eval "$(gpuprofile init bash)"; COMP_LINE="{LINE}" COMP_POINT={len(LINE)} _gpuprofile_complete;'
+    " echo gpu:$COMPREPLY",
+    "zsh": 'eval "$(gpuprofile init zsh)"; compadd() { print ${(P)2} };'
+    f" words=({LINE}) CURRENT=5; _gpuprofile_complete",
+    "fish": f"gpuprofile init fish | source; complete --do-complete '{LINE}'",
+    "pwsh": "gpuprofile init pwsh | Out-String | Invoke-Expression;"
+    f" (TabExpansion2 '{LINE}' {len(LINE)}).CompletionMatches.CompletionText",
+}
+
+
+@pytest.mark.rigs
+@pytest.mark.parametrize("name", COMPLETING)
+def test_each_shell_completes_a_quality_after_or(world, name):
+    prepare(world, name)
+    assert world.run(name, "-c", COMPLETING[name]).stdout.split() == ["gpu:fastest"]

@@ -122,6 +122,16 @@ def test_released_hook_copies_are_served_by_the_new_program(world, upgrade):
     in_a_job = world.gp("run", "gpu:0", "--", python, "-c", f"import os, torch; print(os.environ['{MASK}'])")
     assert in_a_job.stdout == "0\n"
 
+    world.default("gpu:0")
+    committed = world.project("gpu:4090 or gpu:fastest or cpu", "committed")
+    for machine, mask in [("laptop-rtx2060", "0"), ("no-cards", "-1"), ("workstation-mixed", "1")]:
+        world.machine(machine)
+        shutil.rmtree(world.cache)  # another machine has a cache of its own
+        done = world.python(f"import os; print(os.environ['{MASK}'])", python=python, cwd=committed)
+        assert (done.stdout, done.stderr) == (f"{mask}\n", "")
+    world.gp("use", "cpu", "--local", cwd=committed)
+    assert world.sees(USE_THE_GPU, python=python, cwd=committed) == []
+
     world.machine("server-8x-h100")
     world.default("auto")
     assert hold(world, "auto").cards == "2"

@@ -66,4 +66,5 @@ def _offered(offer: Offer, begun: str) -> list[str]:
     sizes = sorted({sold_size(card) // GIB for card in usable} - {0})
     qualities = [f"gpu:{word}" for word in (*QUALITIES, *(f"{size}GiB+" for size in sizes))]
     bare = [word for word in BARE_QUALITIES if word not in names]
-    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged", *(qualities if ":" in begun else []), *bare]
+    is_before_colon = begun and ":" not in begun
+    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged", *([] if is_before_colon else qualities), *bare]
