@@ -85,3 +85,36 @@ def batch(world):
         # Ten is linear. The limit leaves a fifth for the machine's own swing.
         detail = f"{large:.1f} {unit} against {small:.1f} {unit}"
         yield Row(f"batch, {what} for 10,000 lines / for 1,000", large / small, 12, 10, detail)
+    yield from _listing(world)
+
+
+def _listing(world):
+    """The sweeps above have left their records."""
+    sweeps = {job["progress"]["total"]: job["id"] for job in world.json("jobs")["jobs"] if job["progress"]}
+    command = [world.installation.venv / "bin/gpuprofile", "jobs"]
+    for options in (["--all"], ["--json"]):
+        lists = {
+            size: timed([*command, sweep, *options], world.env, world.cwd) for size, sweep in sweeps.items()
+        }
+        times = in_turns(lists, 5)
+        yield ratio(f"jobs {options[0]}, time for 10,000 jobs / for 1,000", times[10000], times[1000], 12, 10)
+
+
+def detached(world):
+    world.machine("server-8x-m2050")
+    for what, words, limit in (
+        ("a detached job", ["run", "auto", "--detach", "--", "sleep", "9999"], 30),
+        ("a detached sweep of one job", ["batch", "auto", "--detach"], 30),
+    ):
+        job = world.gp(*words, input="sleep 9999").stdout.strip()
+        eventually(lambda job=job: world.json("jobs", job)["jobs"][0]["state"] == "running")
+        time.sleep(2)
+        ours = [
+            process
+            for process in psutil.process_iter(["environ", "name"])
+            if (process.info["environ"] or {}).get("HOME") == str(world.home)
+            and process.info["name"] != "sleep"
+        ]
+        resident = sum(process.memory_info().rss for process in ours) / 1e6
+        yield Row(f"{what}, resident MB beside its command", resident, limit, detail=f"{len(ours)} processes")
+        world.gp("cancel", job)

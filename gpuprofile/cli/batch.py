@@ -1,18 +1,12 @@
-"""`batch`: a sweep, with a live view on a terminal and plain lines elsewhere."""
+"""`batch`: a sweep."""
 
 import contextlib
 import os
+import shlex
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.text import Text
-
-from gpuprofile.cli.live import console, text
 from gpuprofile.cli.output import show, tell, warn
 from gpuprofile.cli.parameters import (
     COMMAND,
@@ -26,107 +20,24 @@ from gpuprofile.cli.parameters import (
     repeated,
     takes,
 )
-from gpuprofile.errors import UsageError
+from gpuprofile.cli.run import DETACH
+from gpuprofile.cli.sweep_view import SweepView
+from gpuprofile.errors import FileError, UsageError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs import slurm_array
-from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, own_mask_warning, read_jobs
-from gpuprofile.jobs.journal import Journal, Result
+from gpuprofile.jobs import slurm_array, sweep
+from gpuprofile.jobs.agenda import Agenda
+from gpuprofile.jobs.control import take_folder
+from gpuprofile.jobs.detach import check_detachable, leave_terminal
+from gpuprofile.jobs.joblist import Job, default_folder, grid_jobs, read_jobs, warnings_about
+from gpuprofile.jobs.journal import Journal
+from gpuprofile.jobs.keeper import Ending
+from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.slurm import SlurmRequest
 from gpuprofile.jobs.stopping import Stopped, stop_on_signals
-from gpuprofile.jobs.sweep import Sweep
 from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.selection.requests import Request
-from gpuprofile.startup.text import duration, printable
 
-MOST_FAILURES_LISTED = 10
-MOST_RUNNING_SHOWN = 16
-LONGEST_COMMAND = 500
-
-
-def _brief(job: Job) -> str:
-    return job.text if len(job.text) <= LONGEST_COMMAND else f"{job.text[:LONGEST_COMMAND]}..."
-
-
-class View:
-    def __init__(self, total: int, journal: Journal) -> None:
-        self.total = total
-        self.journal = journal
-        self.succeeded = 0
-        self.failed: list[Result] = []
-        self.running: dict[str, tuple[Job, str, float]] = {}
-        self.status = ""
-        self.began = time.monotonic()
-        self.live = Live(console=console(), get_renderable=self._frame, transient=True)
-
-    def started(self, job: Job, cards: str) -> None:
-        self.running[job.identity], self.status = (job, cards, time.monotonic()), ""
-        if not self.live.is_started:
-            self._line(f"start   {job.name} on {cards}: {_brief(job)}")
-
-    def ended(self, result: Result) -> None:
-        self.running.pop(result.job.identity, None)
-        if result.status:
-            self.failed.append(result)
-        else:
-            self.succeeded += 1
-        count = f"[{self.succeeded + len(self.failed)}/{self.total}]"
-        if result.status:
-            self._line(
-                f"FAILED  {result.job.name} with status {result.status} {count}: {self.journal.log_of(result.job)}"
-            )
-        elif not self.live.is_started:
-            self._line(f"done    {result.job.name} in {duration(result.seconds)} {count}")
-
-    def waiting(self, status: str) -> None:
-        if not self.live.is_started and status.partition(":")[0] != self.status.partition(":")[0]:
-            self._line(f"gpuprofile: {status}")
-        self.status = status
-
-    def _line(self, line: str) -> None:
-        with contextlib.suppress(OSError):  # a sweep outlives a closed pipe, and if disowned its terminal
-            if self.live.is_started:
-                self.live.console.print(text((line, "red")), soft_wrap=True)
-            else:
-                print(printable(line), file=sys.stderr, flush=True)
-
-    def _frame(self) -> RenderableType:
-        now, done = time.monotonic(), self.succeeded + len(self.failed)
-        running = list(self.running.values())
-        counts = f"{done}/{self.total} ended, {len(self.failed)} failed, {len(running)} running"
-        rows: list[Text] = [
-            text((f"{cards:<8}", "bold"), f" {duration(now - began):>6}  {_brief(job)}")
-            for job, cards, began in running[:MOST_RUNNING_SHOWN]
-        ]
-        for row in rows:
-            row.no_wrap, row.overflow = True, "ellipsis"
-        bar = ProgressBar(self.total, done, width=40)
-        return Group(
-            bar,
-            text(f"  {counts}, {duration(now - self.began)}"),
-            *rows,
-            *([text((self.status, "yellow"))] if self.status else []),
-        )
-
-    def summarise(self, skipped: int) -> bool:
-        """True if every job has succeeded."""
-        unfinished = self.total - self.succeeded - len(self.failed)
-        counts = [f"{self.succeeded} succeeded", f"{len(self.failed)} failed"]
-        counts += [f"{unfinished} not finished"] * bool(unfinished) + [f"{skipped} done earlier"] * bool(
-            skipped
-        )
-        show(
-            f"{', '.join(counts)}, in {duration(time.monotonic() - self.began)}. Logs: {self.journal.folder}"
-        )
-        for result in self.failed[:MOST_FAILURES_LISTED]:
-            show(
-                (f"  status {result.status}", "red"),
-                f"  {self.journal.log_of(result.job)}  {_brief(result.job)}",
-            )
-        if len(self.failed) > MOST_FAILURES_LISTED:
-            show(f"  and {len(self.failed) - MOST_FAILURES_LISTED} more, listed in {self.journal.path}")
-        if self.failed or unfinished:
-            tell("To run only what has not succeeded, repeat the command with --resume.")
-        return not (self.failed or unfinished)
+CANCELLED = 143  # as after a `kill`
 
 
 @takes(
@@ -135,7 +46,9 @@ class View:
     COMMAND,
     repeated("--grid", "NAME=A,B", "Run the command after -- with each value for {NAME}."),
     option("--logs", "DIR", "Default: gpuprofile-logs/FILE.", type=Path),
-    flag("--resume", "Run only what has not succeeded."),
+    flag("--resume", "Run only what has not succeeded. A running sweep is handed the new lines."),
+    DETACH,
+    option("--retries", "N", "Try a failed job again, on another card.", type=number(0, 100), default=0),
     option("--max-gpus", "N", "Use at most this many cards.", type=number(1, 1_000_000)),
     *key_options("timeout"),
     SLURM,
@@ -147,6 +60,8 @@ def batch(
     grid: list[str],
     logs: Path | None,
     resume: bool,
+    detach: bool,
+    retries: int,
     max_gpus: int | None,
     keys: dict[str, Any],
     slurm: list[str] | None,
@@ -157,38 +72,72 @@ def batch(
     journal = Journal(logs or default_folder(file, command))
     if slurm is not None and timeout is not None:
         raise UsageError("--timeout does not apply to a job array", hint="Slurm's own --deadline")
-    if warning := own_mask_warning(jobs):
-        warn(warning)
+    if detach:
+        check_detachable()
     stop_on_signals()
     with Machine() as machine:
         patience = None if timeout is None else parse_duration(timeout)
         runner = (
             slurm_array.SlurmSweep(SlurmRequest(device, slurm, as_pool=True), max_gpus)
             if slurm is not None
-            else Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
+            else sweep.Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
         )
-        with journal.opened(resume):
-            slurm_array.recover(journal, resume)
-            done = journal.succeeded()
-            todo = [job for job in jobs if job.identity not in done]
-            view = View(len(todo), journal)
-            try:
-                if view.live.console.is_interactive and sys.stderr.isatty():
-                    view.live.start()
-                runner.run(todo, journal, view)
-            except Stopped as stop:
-                sys.exit(stop.status)
-            finally:
-                view.live.stop()
-                whole = view.summarise(len(jobs) - len(todo))
-    if not whole:
-        sys.exit(1)
+        for warning in warnings_about(jobs):
+            warn(warning)
+        if handover := take_folder(journal, jobs, resume):
+            added = f"{handover.added} new job{'' if handover.added == 1 else 's'}"
+            tell(
+                f"Sweep {handover.sweep.id} is running, and has taken {added}. Its own device and options hold."
+            )
+            show(handover.sweep.id)
+            return
+        journal.open(resume)
+        sweep.recover(journal)
+        slurm_array.recover(journal, resume)
+        record = _new_record(journal, is_needed=detach)
+        view = SweepView(None if detach else record.output)
+        agenda = Agenda(journal, record, retries, view.line)
+        agenda.add(jobs)
+        if detach:
+            machine.close()  # its helper is this process's child
+            leave_terminal(record)
+        sys.exit(_run(runner, agenda, view))
+
+
+def _new_record(journal: Journal, is_needed: bool) -> JobRecord:
+    record = JobRecord()
+    try:
+        record.begin(shlex.join(["gpuprofile", *sys.argv[1:]]), journal.folder)
+    except FileError as error:
+        if is_needed:
+            raise
+        warn(f"gpuprofile jobs will not list this sweep: {error.message}")
+    return record
+
+
+def _run(runner: sweep.Sweep | slurm_array.SlurmSweep, agenda: Agenda, view: SweepView) -> int:
+    """The sweep's exit status."""
+    was_stopped, status = False, 1
+    try:
+        with agenda.record.telling_errors(status), view.showing(agenda):
+            runner.run(agenda)
+        status = CANCELLED if agenda.is_cancelled else int(agenda.succeeded < len(agenda.tasks))
+    except Stopped as stop:
+        was_stopped, status = True, stop.status
+    finally:
+        agenda.journal.close()
+        with contextlib.suppress(OSError):  # the reader has gone, or the disk is full
+            view.summarise(agenda)
+    agenda.record.tell_ending(
+        0, Ending(cancelled=True) if was_stopped or agenda.is_cancelled else Ending(status)
+    )
+    return status
 
 
 def _jobs(file: str | None, grids: list[str], command: list[str]) -> list[Job]:
     if bool(grids) != bool(command) or (grids and file):
         hint = "gpuprofile batch auto --grid lr=0.1,0.01 -- python train.py --lr {lr}"
         raise UsageError("batch takes either a file, or --grid with a command after --", hint=hint)
-    if not grids and file is None and sys.stdin.isatty():
+    if not grids and file is None and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("batch needs a file with one command a line", hint="gpuprofile batch auto jobs.txt")
     return grid_jobs(grids, command) if grids else read_jobs(file or "-")

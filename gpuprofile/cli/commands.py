@@ -22,6 +22,9 @@ GROUPS = {
         "run": "run.run",
         "batch": "batch.batch",
         "compare": "compare.compare",
+        "jobs": "jobs.jobs",
+        "logs": "jobs.logs",
+        "cancel": "jobs.cancel",
     },
     "Reach every program": {
         "setup": "setup.setup",

@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from gpuprofile.cli.parameters import COMMAND, DEVICE_WORDS, SLURM, key_options, takes
+from gpuprofile.cli.parameters import COMMAND, DEVICE_WORDS, SLURM, flag, key_options, takes
 from gpuprofile.errors import UsageError
 from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.startup.helper import Helper
 
+DETACH = flag("--detach", "Go on in the background, and print an id for jobs, logs and cancel.")
 
-@takes(DEVICE_WORDS, COMMAND, *key_options("timeout"), SLURM)
-def run(device: list[str], command: list[str], keys: dict[str, Any], slurm: list[str] | None) -> None:
+
+@takes(DEVICE_WORDS, COMMAND, DETACH, *key_options("timeout"), SLURM)
+def run(
+    device: list[str], command: list[str], detach: bool, keys: dict[str, Any], slurm: list[str] | None
+) -> None:
     """Run one command on a device: run cpu -- python train.py"""
     if not device or not command:
         needs = "a command" if device else "a device and a command"
@@ -19,7 +23,7 @@ def run(device: list[str], command: list[str], keys: dict[str, Any], slurm: list
     if slurm is not None:
         from gpuprofile.jobs.slurm import run_on_slurm
 
-        run_on_slurm(spelling, command, timeout, slurm)
+        run_on_slurm(spelling, command, timeout, slurm, detach)
 
     # The driver's answer is the slowest step, so it is asked for before the rest is even imported.
     early = Helper() if spelling.startswith(("auto", "gpu")) else None
@@ -29,4 +33,4 @@ def run(device: list[str], command: list[str], keys: dict[str, Any], slurm: list
     from gpuprofile.hardware.machine import Machine
     from gpuprofile.jobs import run as job
 
-    job.run(spelling, command, timeout, Machine(asked=early))
+    job.run(spelling, command, timeout, Machine(asked=early), detach)

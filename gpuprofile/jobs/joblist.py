@@ -6,29 +6,25 @@ import math
 import os
 import re
 import shlex
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuprofile.errors import FileError, SelectorError
+from gpuprofile.jobs.shell_lines import commands_in, shell_command, surprise_in
 from gpuprofile.profiles.spelling import nearest, quoted
-from gpuprofile.startup import MASKS
-from gpuprofile.textfile import decode, tilde
+from gpuprofile.textfile import read_text, tilde
 
 LOGS = "gpuprofile-logs"
 MAX_JOBS = 100_000
-MAX_BYTES = 256 << 20
+MAX_LINES = 10 * MAX_JOBS
+MAX_BYTES = 64 << 20
 LONGEST_NAME = 120
+LONGEST_SHOWN = 500
 
 # `{name}`, but not `${name}`, which is a shell's. `{{name}}` is the text `{name}`.
 _PLACE = re.compile(r"\{\{([A-Za-z_][\w.-]*)\}\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
-# Outside quotes (1), what pasting and joining files leave: a no-break space (2), marks and colour codes.
-_PASTED = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(\xa0)|[\u200b\ufeff\x1a]|\x1b\[[0-9;]*m""")
-_BACKGROUND = re.compile(r"(?<=[^&|<>\\])&$")
-_OWN_MASK = re.compile(rf"(?:^|[\s;(])({'|'.join(MASKS)})=(?![\"']?\$)")
 
 
 class Job(NamedTuple):
@@ -42,11 +38,13 @@ class Job(NamedTuple):
     def text(self) -> str:
         return self.command if isinstance(self.command, str) else shlex.join(self.command)
 
+    @property
+    def brief(self) -> str:
+        return self.text if len(self.text) <= LONGEST_SHOWN else f"{self.text[:LONGEST_SHOWN]}..."
 
-def shell_command(line: str) -> list[str]:
-    if sys.platform == "win32":
-        return [os.environ.get("COMSPEC", "cmd"), "/c", line]
-    return [shutil.which("bash") or "/bin/sh", "-c", line]
+    @property
+    def arguments(self) -> list[str]:
+        return shell_command(self.command) if isinstance(self.command, str) else self.command
 
 
 def _identities(texts: Iterable[str]) -> Iterator[str]:
@@ -59,42 +57,28 @@ def _identities(texts: Iterable[str]) -> Iterator[str]:
 
 
 def read_jobs(path: str) -> list[Job]:
-    """One command a line; a final backslash continues it. `path` is `-` for standard input."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise FileError(
-            f"cannot read {tilde(path)}: {error.strerror}", hint="a file with one command a line"
-        ) from None
-    if len(data) > MAX_BYTES:
-        raise FileError(f"{tilde(path)} is larger than 256 MiB", hint="a file with one command a line")
-    lines: dict[int, str] = {}  # by the number of each one's first line
-    first, continued = 0, False
-    for number, raw in enumerate(decode(data, path)[0].split("\n"), 1):
-        tidy = _PASTED.sub(lambda match: match[1] or (" " if match[2] else ""), raw)
-        line = tidy.strip()
-        if continued:
-            lines[first] = lines[first][:-1] + tidy.rstrip()
-        elif line and not line.startswith("#"):
-            first, lines[number] = number, line
-        else:
-            continue
-        continued = (len(line) - len(line.rstrip("\\"))) % 2 == 1 and sys.platform != "win32"
-    if not lines:
-        name = "standard input" if path == "-" else tilde(path)
+    """One command a line. `path` is `-` for standard input."""
+    name, hint = "standard input" if path == "-" else tilde(path), "a file with one command a line"
+    text = read_text(path, MAX_BYTES, hint)
+    too_many = FileError(f"{name} is too long: the limit is {MAX_JOBS:,} jobs", hint="several sweeps")
+    if text.count("\n") > MAX_LINES:
+        raise too_many
+    commands = dict(itertools.islice(commands_in(text, name), MAX_JOBS + 1))
+    if len(commands) > MAX_JOBS:
+        raise too_many
+    if not commands:
         raise FileError(f"{name} has no command", hint="one command a line")
-    # A script that ran its jobs side by side has a final &, behind which a failure would go unseen.
-    commands = [_BACKGROUND.sub("", line).rstrip() for line in lines.values()]
-    rows = zip(_identities(commands), lines, commands, strict=True)
-    return [Job(identity, f"{number:04}-{identity[:6]}", command) for identity, number, command in rows]
+    rows = zip(_identities(commands.values()), commands.items(), strict=True)
+    return [Job(identity, f"{line:04}-{identity[:6]}", command) for identity, (line, command) in rows]
 
 
-def own_mask_warning(jobs: Sequence[Job]) -> str | None:
+def warnings_about(jobs: Sequence[Job]) -> list[str]:
+    """One of each kind."""
+    first_with: dict[str, Job] = {}
     for job in jobs:
-        if "=" in job.text and (match := _OWN_MASK.search(job.text)):
-            return f"job {job.name} sets {match[1]} itself, and so leaves the card it is given (try: remove that)"
-    return None
+        if surprise := surprise_in(job.text):
+            first_with.setdefault(surprise, job)
+    return [f"job {job.name} {surprise}" for surprise, job in first_with.items()]
 
 
 def default_folder(file: str | None, template: Sequence[str]) -> Path:

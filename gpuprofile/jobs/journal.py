@@ -1,17 +1,16 @@
-"""A sweep's folder: one log a job, and a journal of how each ended."""
+"""A sweep's folder: one log a job, a journal of how each ended, and a receipt for each that runs."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+import shutil
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
-
-import filelock
+from typing import Any, NamedTuple
 
 from gpuprofile.errors import FileError
+from gpuprofile.jobs.files import Appender, hold_lock
 from gpuprofile.jobs.joblist import Job
-from gpuprofile.jobs.run import CommandError
+from gpuprofile.jobs.keeper import Receipt
 from gpuprofile.textfile import tilde, write_error
 
 
@@ -27,15 +26,12 @@ class Result(NamedTuple):
         return json.dumps(fields) + "\n"
 
 
-def shell_status(returncode: int) -> int:
-    return 128 - returncode if returncode < 0 else returncode
+class Start(NamedTuple):
+    """What a receipt says of its job, so that a later sweep can take it over."""
 
-
-def log_unstarted(log: BinaryIO, program: str, error: OSError) -> int:
-    """Say in a job's log why it could not be started, and give its status."""
-    failure = CommandError(program, error.errno)
-    log.write(os.fsencode(f"gpuprofile: {failure}\n"))
-    return failure.run_status
+    job: Job
+    cards: dict[str, str]  # the label of each key
+    at: float
 
 
 class Journal:
@@ -44,31 +40,50 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "journal.jsonl"
+        self.lines = Appender(self.path)
+        self._receipts = folder / ".running"
 
     def log_of(self, job: Job) -> Path:
         return self.folder / f"{job.name}.log"
 
-    @contextlib.contextmanager
-    def opened(self, resume: bool) -> Iterator[None]:
-        lock = filelock.FileLock(self.folder / "journal.lock", timeout=0)
+    def receipt_of(self, job_id: str) -> Receipt:
+        return Receipt(self._receipts / job_id)
+
+    def lock(self) -> bool:
+        """Make the folder this process's for as long as it lives. False if it is another's."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return hold_lock(self.folder / "journal.lock") is not None
+        except OSError as error:
+            raise write_error(self.folder, error) from None
+
+    def open(self, resume: bool) -> None:
+        left = self.left_behind()
+        if not resume and (running := [receipt.job_id for receipt in left if not receipt.ending()]):
+            raise FileError(
+                f"job {running[0]} of an earlier sweep still runs in {tilde(self.folder)}",
+                hint=f"--resume, or gpuprofile cancel {running[0].partition('.')[0]}",
+            )
+        try:
+            if not resume:
+                shutil.rmtree(self._receipts, ignore_errors=True)
             if not resume and self.path.is_file() and self.path.stat().st_size:
                 self.path.replace(self.folder / "journal.previous.jsonl")  # --resume is easily forgotten
             self.path.touch()
             if self.path.read_bytes()[-1:] not in (b"", b"\n"):
-                self.append("\n")
-        except filelock.Timeout:
-            raise FileError(
-                f"another sweep is using {tilde(self.folder)}", hint="--logs with another folder"
-            ) from None
+                self.lines.add("\n")
         except OSError as error:
             raise write_error(self.folder, error) from None
-        try:
-            yield
-        finally:
-            lock.release()
+
+    def left_behind(self) -> dict[Receipt, Start]:
+        """The jobs that a killed sweep had started and not recorded."""
+        found = {}
+        for receipt in map(Receipt, sorted(self._receipts.glob("*"))):
+            with contextlib.suppress(OSError, ValueError, TypeError):  # its writer died before the job began
+                details: Any = receipt.details()
+                job, cards, at = details
+                found[receipt] = Start(Job(*job), dict(cards), float(at))
+        return found
 
     def succeeded(self) -> set[str]:
         statuses = {}
@@ -79,9 +94,17 @@ class Journal:
                     statuses[fields["job"]] = fields["status"]
         return {identity for identity, status in statuses.items() if status == 0}
 
-    def append(self, line: str) -> None:
-        try:
-            with self.path.open("a") as file:
-                file.write(line)
-        except OSError as error:
-            raise write_error(self.path, error) from None
+    def catch_up(self) -> None:
+        """Raises while the disk refuses results that are waiting to be written."""
+        if self.lines.unwritten:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.lines.flush()
+
+    def fills_its_disk(self) -> bool:
+        with contextlib.suppress(OSError), os.scandir(self.folder) as files:
+            return 2 * sum(file.stat().st_size for file in files) > shutil.disk_usage(self.folder).total
+        return False
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._receipts.rmdir()

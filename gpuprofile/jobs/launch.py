@@ -1,9 +1,10 @@
 """From a granted request to the command line and the environment that a job starts with."""
 
+import os
 from collections.abc import Sequence
 
 from gpuprofile.errors import UnavailableError
-from gpuprofile.jobs.containers import beyond_reach, read_container_run
+from gpuprofile.jobs.containers import WRAPPERS, beyond_reach, read_container_run
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.text import say
 from gpuprofile.startup.values import Outcome, changed
@@ -17,6 +18,22 @@ class Launcher:
         self.command = list(command)
         self.container = read_container_run(command) if request.selector.kind != "unmanaged" else None
         self._said = set() if said is None else said
+        if request.selector.kind != "unmanaged":
+            self._warn_of_terminal_server()
+
+    def _warn_of_terminal_server(self) -> None:
+        names = [os.path.basename(word) for word in self.command]
+        for at, name in enumerate(names if names[0] in WRAPPERS else names[:1]):
+            if name in ("tmux", "screen"):
+                from gpuprofile.jobs.terminal_servers import outside_the_claim
+
+                self._say_once(outside_the_claim(self.command[at:], self.request.environ))
+                break
+
+    def _say_once(self, note: str | None) -> None:
+        if note and note not in self._said:
+            self._said.add(note)
+            say(note)
 
     def prepare(self, outcome: Outcome) -> tuple[list[str], dict[str, str]]:
         environ = changed(self.request.environ, outcome.changes)
@@ -36,9 +53,7 @@ class Launcher:
         elif self.request.selector.kind != "unmanaged" and (warning := beyond_reach(command)):
             notes.append(warning)
         for note in notes:
-            if note not in self._said:
-                self._said.add(note)
-                say(note)
+            self._say_once(note)
         return command, environ
 
 

@@ -15,9 +15,9 @@ import psutil
 from gpuprofile.hardware import sysfs
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs.journal import shell_status
+from gpuprofile.jobs.keeper import shell_status
 from gpuprofile.jobs.run import CommandError
-from gpuprofile.jobs.stopping import end_families, family_of, undisturbed
+from gpuprofile.jobs.stopping import end_processes, family_of, undisturbed
 from gpuprofile.selection.busy import NOISE
 
 SAMPLE_EVERY = 0.05
@@ -102,7 +102,7 @@ def measure(command: Sequence[str], environ: Mapping[str, str], observer: Observ
                 process = subprocess.Popen(command, env=environ, **options)
             except OSError as error:
                 raise CommandError(command[0], error.errno) from None
-            stack.callback(lambda: end_families([] if ended.is_set() else [process.pid]))
+            stack.callback(lambda: end_processes([] if ended.is_set() else family_of(process.pid)))
 
         def wait() -> None:
             run.status = shell_status(process.wait())

@@ -28,11 +28,17 @@ class CommandError(GpuProfileError):
         self.run_status = 127 if missing else 126
 
 
-def run(spelling: str, command: Sequence[str], timeout: float | None, machine: Machine) -> NoReturn:
+def run(
+    spelling: str, command: Sequence[str], timeout: float | None, machine: Machine, detach: bool = False
+) -> NoReturn:
     with machine:
         request = Request(spelling, os.environ, machine)
         launcher = Launcher(request, command)
         check_findable(command[0], request.extras)
+        if detach:
+            from gpuprofile.jobs.detach import run_when_granted
+
+            run_when_granted(launcher, timeout)
         way_out = "To go on without a card: gpuprofile run cpu"
         outcome, claim = request.grant(" ".join(command), timeout, way_out)
         command, environ = launcher.prepare(outcome)

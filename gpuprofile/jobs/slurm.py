@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.hardware.machine import Machine
+from gpuprofile.jobs.detach import Ready, run_detached
 from gpuprofile.jobs.run import become
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
@@ -101,10 +102,13 @@ def _gpu_type(selector: Selector) -> str:
 
 
 def run_on_slurm(
-    spelling: str, command: Sequence[str], timeout: float | None, options: Sequence[str]
+    spelling: str, command: Sequence[str], timeout: float | None, options: Sequence[str], detach: bool = False
 ) -> NoReturn:
     _check_installed("srun")
     request = SlurmRequest(spelling, options)
     timeout = request.timeout if timeout is None else timeout
     patience = [] if timeout is None else [f"--immediate={max(round(timeout), 1)}"]
-    become(["srun", *patience, *request.options, *request.prefix, *command], request.environ)
+    srun = ["srun", *patience, *request.options, *request.prefix, *command]
+    if detach:
+        run_detached(command, lambda record: Ready(srun, request.environ, ["slurm"]))
+    become(srun, request.environ)

@@ -8,16 +8,19 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
-from gpuprofile.errors import UnavailableError
+from gpuprofile.errors import FileError, UnavailableError
 from gpuprofile.integrations.launcher import launcher
-from gpuprofile.jobs.joblist import Job, shell_command
-from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
+from gpuprofile.jobs.agenda import Agenda, Task
+from gpuprofile.jobs.failures import TRIES_AGAIN
+from gpuprofile.jobs.joblist import Job
+from gpuprofile.jobs.journal import Journal, Result
+from gpuprofile.jobs.keeper import job_environ, shell_status
+from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.slurm import SlurmRefusedError, SlurmRequest, call_slurm
 from gpuprofile.jobs.stopping import undisturbed
-from gpuprofile.jobs.sweep import Progress, check_max_gpus
+from gpuprofile.jobs.sweep import check_max_gpus
 from gpuprofile.startup import CUDA
 from gpuprofile.textfile import write_file
 
@@ -38,7 +41,8 @@ def recover(journal: Journal, resume: bool) -> None:
             f"Slurm job {array} is still running this sweep", hint=f"wait, or scancel {array}"
         )
     for report in folder.glob("*.ended") if resume else ():
-        journal.append(report.read_text())
+        journal.lines.add(report.read_text())
+    journal.catch_up()
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -66,82 +70,101 @@ class SlurmSweep:
                 "this cluster allows no job arrays", hint="gpuprofile batch inside one job"
             )
 
-    def run(self, jobs: Sequence[Job], journal: Journal, progress: Progress) -> None:
-        for start in range(0, len(jobs), self.size):
-            _run_array(self.request, jobs[start : start + self.size], self.throttle, journal, progress)
+    def run(self, agenda: Agenda) -> None:
+        while agenda.pending:
+            tasks = [agenda.pending.popleft() for _ in range(min(self.size, len(agenda.pending)))]
+            self._run_array(tasks, agenda)
+            agenda.take_requests()
+
+    def _run_array(self, tasks: list[Task], agenda: Agenda) -> None:
+        folder, request = _exchange(agenda.journal), self.request
+        again = [index for index, task in enumerate(tasks) if task.failures]
+        listing = {"prefix": request.prefix, "jobs": [task.job for task in tasks], "again": again}
+        write_file(folder / "tasks.json", json.dumps(listing).encode())
+        script = f"#!/bin/sh\nexec {shlex.join([launcher(), '_task', str(folder)])}\n"
+        output = f"--output={str(folder).replace('%', '%%')}/%a.out"
+        options = [*request.options, f"--array=0-{len(tasks) - 1}{self.throttle}", output]
+        array = ""
+        try:
+            with undisturbed():
+                command = ["sbatch", "--parsable", "--job-name=gpuprofile", *options]
+                reply = call_slurm(*command, environ=request.environ, script=script)
+                array = reply.strip().rpartition("\n")[2].partition(";")[0]
+                with contextlib.suppress(FileError):  # only a later --resume would miss it
+                    write_file(folder / "array", array.encode())
+            agenda.waiting(f"submitted {len(tasks)} as Slurm job {array}")
+            _follow(array, dict(enumerate(tasks)), agenda)
+        except KeyboardInterrupt:
+            if array:
+                with contextlib.suppress(UnavailableError):
+                    call_slurm("scancel", array)
+                    (folder / "array").unlink(missing_ok=True)
+            raise
+        agenda.journal.catch_up()  # until then, the tasks' reports are all there is
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run_array(
-    request: SlurmRequest, jobs: Sequence[Job], throttle: str, journal: Journal, progress: Progress
-) -> None:
-    folder = _exchange(journal)
-    write_file(folder / "tasks.json", json.dumps({"prefix": request.prefix, "jobs": jobs}).encode())
-    task = shlex.join([launcher(), "_task", str(folder)])
-    own = [f"--array=0-{len(jobs) - 1}{throttle}", f"--output={str(folder).replace('%', '%%')}/%a.out"]
-    command = ["sbatch", "--parsable", "--job-name=gpuprofile", *request.options, *own]
-    array = ""
-    try:
-        with undisturbed():
-            reply = call_slurm(*command, environ=request.environ, script=f"#!/bin/sh\nexec {task}\n")
-            array = reply.strip().rpartition("\n")[2].partition(";")[0]
-            write_file(folder / "array", array.encode())
-        progress.waiting(f"submitted {len(jobs)} as Slurm job {array}")
-        _follow(array, jobs, journal, progress)
-    except BaseException:
-        if array:
-            with contextlib.suppress(UnavailableError):
-                call_slurm("scancel", array)
-                (folder / "array").unlink(missing_ok=True)
-        raise
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _follow(array: str, jobs: Sequence[Job], journal: Journal, progress: Progress) -> None:
-    folder = _exchange(journal)
-    unstarted, unfinished = set(range(len(jobs))), set(range(len(jobs)))
+def _follow(array: str, unfinished: dict[int, Task], agenda: Agenda) -> None:
+    folder = _exchange(agenda.journal)
     began = asked = time.monotonic()
     while unfinished:
+        agenda.take_requests()
         due = time.monotonic() - asked > min(SHORTEST_PAUSE + (asked - began) / 10, LONGEST_PAUSE)
-        over = due and not _is_queued(array)
         asked = time.monotonic() if due else asked
-        if over:  # writing to the folder makes NFS list it afresh
-            write_file(folder / "over", b"")
-        present = set(os.listdir(folder))
-        for index in sorted(unfinished):
-            job = jobs[index]
-            if index in unstarted and f"{index}.began" in present:
-                unstarted.remove(index)
-                progress.started(job, (folder / f"{index}.began").read_text())
-            if f"{index}.ended" in present:
-                fields = json.loads((folder / f"{index}.ended").read_text())
-                result = Result(job, fields["status"], fields["seconds"], fields["cards"])
-            elif over:
-                result = Result(job, LOST, 0, "slurm")
-                with contextlib.suppress(OSError), journal.log_of(job).open("ab") as log:
-                    said = (folder / f"{index}.out").read_bytes()
-                    log.write(b"gpuprofile: Slurm ended this task.\n" + said)
-            else:
-                continue
-            unfinished.remove(index)
-            journal.append(result.line())
-            progress.ended(result)
+        try:
+            if unwanted := [index for index, task in unfinished.items() if task.is_unwanted]:
+                call_slurm(
+                    "scancel", *([array] if agenda.is_cancelled else [f"{array}_{i}" for i in unwanted])
+                )
+                for index in unwanted:
+                    agenda.dropped(unfinished.pop(index))
+            is_over = due and not _is_queued(array)
+            if is_over:  # writing to the folder makes NFS list it afresh
+                write_file(folder / "over", b"")
+            _take_reports(folder, unfinished, is_over, agenda)
+        except (FileError, UnavailableError, OSError) as error:
+            agenda.hindered(error)
+            time.sleep(SHORTEST_PAUSE)
         time.sleep(0.25 if unfinished else 0)
+
+
+def _take_reports(folder: Path, unfinished: dict[int, Task], is_over: bool, agenda: Agenda) -> None:
+    present = set(os.listdir(folder))
+    for index, task in list(unfinished.items()):
+        if task.number not in agenda.running and f"{index}.began" in present:
+            agenda.started(task, [(folder / f"{index}.began").read_text()])
+        if f"{index}.ended" in present:
+            fields = json.loads((folder / f"{index}.ended").read_text())
+            task.cards = fields["cards"]
+            agenda.ended(unfinished.pop(index), fields["status"], fields["seconds"])
+        elif is_over:
+            with contextlib.suppress(OSError), agenda.journal.log_of(task.job).open("ab") as log:
+                log.write(b"gpuprofile: Slurm ended this task.\n")
+                log.write((folder / f"{index}.out").read_bytes())
+            task.cards = "slurm"
+            agenda.ended(unfinished.pop(index), LOST, 0)
 
 
 def run_task(exchange: str) -> int:
     """What each task of the array runs."""
     folder, index = Path(exchange), int(os.environ["SLURM_ARRAY_TASK_ID"])
     tasks = json.loads((folder / "tasks.json").read_text())
-    job = Job(*tasks["jobs"][index])
-    command = tasks["prefix"] + (shell_command(job.command) if isinstance(job.command, str) else job.command)
+    job, again = Job(*tasks["jobs"][index]), index in tasks.get("again", ())
+    command = tasks["prefix"] + job.arguments
     cards = os.environ.get("SLURMD_NODENAME", "") + (f" gpu:{os.environ[CUDA]}" if CUDA in os.environ else "")
-    write_file(folder / f"{index}.began", cards.encode())
     began = time.monotonic()
-    with Journal(folder.parent).log_of(job).open("wb") as log:
+    with Journal(folder.parent).log_of(job).open("ab" if again else "wb", buffering=0) as log:
+        if again:
+            log.write(os.fsencode(f"\n{TRIES_AGAIN}, on {cards}\n"))
+        write_file(folder / f"{index}.began", cards.encode())
         try:
-            status = shell_status(subprocess.call(command, stdout=log, stderr=subprocess.STDOUT))
+            status = shell_status(
+                subprocess.call(command, env=job_environ(os.environ), stdout=log, stderr=log)
+            )
         except OSError as error:
-            status = log_unstarted(log, command[0], error)
+            failure = CommandError(command[0], error.errno)
+            log.write(os.fsencode(f"gpuprofile: {failure}\n"))
+            status = failure.run_status
     write_file(
         folder / f"{index}.ended", Result(job, status, time.monotonic() - began, cards).line().encode()
     )

@@ -1,13 +1,16 @@
 """Stopping cleanly: the signals that end a command, and the processes that it has started."""
 
 import contextlib
+import os
 import signal
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import psutil
 
 GRACE = 5.0  # between asking jobs to stop and killing them
+JOB_ID = "GPUPROFILE_JOB_ID"  # in the environment of a job, and so of all that it starts
 
 
 class Stopped(KeyboardInterrupt):
@@ -55,19 +58,54 @@ def family_of(pid: int) -> list[psutil.Process]:
         return []
 
 
-def end_families(pids: Iterable[int]) -> None:
-    family = [member for pid in pids for member in family_of(pid)]
+def processes_of(job_ids: Collection[str]) -> list[psutil.Process]:
+    """Those that carry one of the ids, with their descendants and the others in their sessions.
+
+    No pid is remembered, so a process that has merely inherited one is never among them.
+    """
+    everyone = {process.pid: process for process in psutil.process_iter(["ppid", "environ"])}
+    found = {
+        pid for pid, process in everyone.items() if (process.info["environ"] or {}).get(JOB_ID) in job_ids
+    }
+    session_of = {pid: _session(pid) for pid in everyone}
+    sessions = {
+        session_of[pid] for pid in found if session_of[pid] in found or session_of[pid] not in everyone
+    }
+    found |= {pid for pid, session in session_of.items() if session and session in sessions}
+    while children := {pid for pid, process in everyone.items() if process.info["ppid"] in found} - found:
+        found |= children
+    return [everyone[pid] for pid in sorted(found - {os.getpid()}) if _is_running(everyone[pid])]
+
+
+def _session(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return None if sys.platform == "win32" else os.getsid(pid)
+    return None
+
+
+def end_jobs(job_ids: Collection[str]) -> None:
     try:
-        for member in family:
+        end_processes(processes_of(job_ids) if job_ids else [])
+    finally:  # what they started meanwhile
+        _kill(processes_of(job_ids) if job_ids else [])
+
+
+def end_processes(processes: Sequence[psutil.Process]) -> None:
+    try:
+        for process in processes:
             with contextlib.suppress(psutil.Error):
-                member.terminate()
+                process.terminate()
         deadline = time.monotonic() + GRACE
-        while any(map(_is_running, family)) and time.monotonic() < deadline:
+        while any(map(_is_running, processes)) and time.monotonic() < deadline:
             time.sleep(0.02)
     finally:  # a second Ctrl-C skips the grace
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
+        _kill(processes)
+
+
+def _kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 def _is_running(process: psutil.Process) -> bool:

@@ -1,47 +1,60 @@
-"""Runs a sweep's jobs on this machine, each on cards of its own, as they come free."""
+"""Runs a sweep's jobs on this machine, each on cards of its own, as they come free.
+
+Only the user stops a job. Trouble with the driver, the disk or the claims merely holds back the next one.
+"""
 
 import contextlib
 import os
-import queue
-import signal
 import subprocess
 import sys
 import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-from gpuprofile.errors import UnavailableError
+from gpuprofile.errors import DriverError, GpuProfileError, UnavailableError
 from gpuprofile.integrations.launcher import launcher
+from gpuprofile.jobs.agenda import Agenda, Task
+from gpuprofile.jobs.bad_cards import STRIKES, BadCards
 from gpuprofile.jobs.containers import engines_in, through_run
-from gpuprofile.jobs.joblist import Job, shell_command
-from gpuprofile.jobs.journal import Journal, Result, log_unstarted, shell_status
+from gpuprofile.jobs.failures import TRIES_AGAIN
+from gpuprofile.jobs.joblist import Job
+from gpuprofile.jobs.journal import Journal, Result, Start
+from gpuprofile.jobs.keeper import Ending, Receipt, shell_status, start_kept
 from gpuprofile.jobs.launch import Launcher
-from gpuprofile.jobs.run import check_findable
-from gpuprofile.jobs.stopping import end_families, undisturbed
+from gpuprofile.jobs.records import JobRecord
+from gpuprofile.jobs.run import CommandError, check_findable
+from gpuprofile.jobs.shell_lines import shell_command
+from gpuprofile.jobs.stopping import end_jobs, undisturbed
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker
 from gpuprofile.startup.text import duration
-from gpuprofile.textfile import write_error
 
-
-class Progress(Protocol):
-    def started(self, job: Job, cards: str) -> None: ...
-
-    def ended(self, result: Result) -> None: ...
-
-    def waiting(self, status: str) -> None:
-        """Nothing of the sweep is running, or it is held back by more than busy cards."""
+LOOK_EVERY = 0.25  # seconds, for requests from other terminals
+PAUSE_AFTER_TROUBLE = 1.0
+OTHER_CARD_PATIENCE = 3.0  # with nothing running: a card looks busy for a moment after its job
+OWN_LOGS_PATIENCE = 20.0  # on a disk that this sweep has filled, no one else will make room
 
 
 class Running(NamedTuple):
-    job: Job
-    process: subprocess.Popen[bytes]
-    claim: Claim | None
-    cards: str
-    began: float
+    """A job that an earlier sweep started has neither a claim nor a keeper here."""
+
+    receipt: Receipt
+    keys: list[str]
+    claim: Claim | None = None
+    keeper: "subprocess.Popen[bytes] | None" = None
+
+    def ending(self) -> Ending | None:
+        if not self.keeper:
+            return self.receipt.ending()
+        if (code := self.keeper.poll()) is None:
+            return None
+        if code >= 0:
+            return Ending(code)
+        ending = self.receipt.ending()  # None if only the keeper was killed
+        return Ending(shell_status(code)) if ending == Ending() else ending
 
 
 def check_max_gpus(max_gpus: int | None, need: int) -> None:
@@ -49,6 +62,27 @@ def check_max_gpus(max_gpus: int | None, need: int) -> None:
         raise UnavailableError(
             f"each job needs {need} cards, more than --max-gpus allows", hint=f"--max-gpus {need}"
         )
+
+
+def recover(journal: Journal) -> None:
+    """Take in how jobs ended after their sweep had been killed."""
+    for receipt, start in journal.left_behind().items():
+        if ending := receipt.ending():
+            if ending.status is not None and ending.at:
+                cards = " ".join(start.cards.values())
+                journal.lines.add(Result(start.job, ending.status, ending.at - start.at, cards).line())
+                journal.lines.flush()
+            _hand_back(receipt, ending)
+
+
+def _hand_back(receipt: Receipt, ending: Ending) -> None:
+    """An earlier sweep's record knew of its job by this receipt alone."""
+    record_id, _, number = receipt.job_id.partition(".")
+    record = JobRecord(record_id)
+    with contextlib.suppress(GpuProfileError, ValueError):
+        if int(number) <= len(record.read().jobs):
+            record.tell_ending(int(number), ending)
+    receipt.discard()
 
 
 class Sweep:
@@ -59,19 +93,18 @@ class Sweep:
     ) -> None:
         self.request = request
         self.timeout = request.timeout(timeout)
-        self.running: dict[int, Running] = {}
-        # Not SimpleQueue, whose get() can block for ever on Python 3.10 when its time-out is 0.
-        self._ended: queue.Queue[int] = queue.Queue()
+        self._running: dict[Task, Running] = {}
+        self._a_job_ended = threading.Event()
         self._said: set[str] = set()
-        self._limit_explained = False
-        self._shell = shell_command("")[:-1]
+        self._limit_explained = self._has_started_one = False
         self._max_gpus = max_gpus
+        self._bad_cards = BadCards()
+        self._labels: dict[str, str] = {}
         self._pool = request.pool() if request.selector.kind not in ("cpu", "unmanaged") else None
         self._picker = None
-        for job in jobs[:1]:
-            Launcher(request, self._arguments(job))
         if len(programs := {job.command[0] for job in jobs if isinstance(job.command, list)}) == 1:
             check_findable(programs.pop(), request.extras)
+        Launcher(request, self._arguments(jobs[0]), self._said)
         if self._pool:
             self._pool.check()
             check_max_gpus(max_gpus, self._pool.need)
@@ -81,129 +114,212 @@ class Sweep:
                 raise UnavailableError(str(error)) from None
 
     def _arguments(self, job: Job) -> list[str]:
-        if isinstance(job.command, list):
-            return job.command
-        if not engines_in(job.command):
-            return [*self._shell, job.command]
+        if isinstance(job.command, list) or not engines_in(job.command):
+            return job.arguments
         # Under the job's claim, an auto gets exactly the job's cards.
         spelling = "auto" if self.request.selector.names_cards else self.request.spelling
-        return [*self._shell, through_run(job.command, [launcher(), "run", spelling, "--"])]
+        return shell_command(through_run(job.command, [launcher(), "run", spelling, "--"]))
 
-    def run(self, jobs: Sequence[Job], journal: Journal, progress: Progress) -> None:
-        """However this ends, no job is left running and no claim is left held."""
+    def run(self, agenda: Agenda) -> None:
         try:
-            self._work_through(deque(jobs), journal, progress)
-        except ClaimsError as error:
-            raise UnavailableError(str(error)) from None
+            self._take_over(agenda)
+            self._work_through(agenda)
         except KeyboardInterrupt:
-            self._collect(journal, progress, 0)
+            self._stop_all(agenda)
             raise
         finally:
             if self._picker:
                 self._picker.close()
-            self._stop_all()
 
-    def _work_through(self, pending: deque[Job], journal: Journal, progress: Progress) -> None:
-        stalled_since, freed = time.monotonic(), True
-        while pending or self.running:
-            if pending and self._start(pending[0], journal, progress, freed):
-                pending.popleft()
-                stalled_since, freed = time.monotonic(), True
-                self._collect(journal, progress, 0)
-                continue
-            if self.running:
-                stalled_since = time.monotonic()
-            if pending and self._picker:
-                self._explain_wait(self._picker, time.monotonic() - stalled_since, progress)
-            freed = self._collect(journal, progress, self._picker.interval if self._picker and pending else 1)
+    def _take_over(self, agenda: Agenda) -> None:
+        """Wait for the jobs that a killed sweep has left running, rather than start them again."""
+        tasks = {task.job.identity: task for task in agenda.pending}
+        for receipt, start in agenda.journal.left_behind().items():
+            if task := tasks.pop(start.job.identity, None):
+                agenda.pending.remove(task)
+                task.job = task.job._replace(name=start.job.name)
+                self._labels |= start.cards
+                self._running[task] = Running(receipt, list(start.cards))
+                agenda.started(task, self._place(start.cards), receipt, ago=time.time() - start.at)
 
-    def _explain_wait(self, picker: Picker, waited: float, progress: Progress) -> None:
-        if not self.running:
-            progress.waiting(picker.status)
-            if self.timeout is not None and waited >= self.timeout:
-                raise UnavailableError(f"gave up after {duration(waited)} {picker.status}", hint="--resume")
-        elif picker.limited and not self._limit_explained:
+    def _place(self, cards: dict[str, str]) -> list[str]:
+        return list(cards.values()) or [str(self.request.selector)]
+
+    def _work_through(self, agenda: Agenda) -> None:
+        idle_since, look_now, not_before = time.monotonic(), True, 0.0
+        while True:
+            self._a_job_ended.clear()
+            agenda.take_requests()
+            idle_since = time.monotonic() if self._running else idle_since
+            look_now |= self._collect(agenda)
+            owes_results = agenda.journal.lines.unwritten and not agenda.is_cancelled
+            if not (agenda.pending or self._running or owes_results):
+                return
+            if time.monotonic() >= not_before:
+                try:
+                    agenda.journal.catch_up()
+                    if agenda.pending and self._start_next(agenda, look_now):
+                        idle_since, look_now = time.monotonic(), True
+                        continue
+                    look_now = self._stop_being_choosy(agenda, time.monotonic() - idle_since)
+                    self._explain_wait(agenda)
+                except (GpuProfileError, ClaimsError, OSError) as error:
+                    if isinstance(error, UnavailableError) and not self._has_started_one:
+                        raise
+                    agenda.hindered(error)
+                    look_now, not_before = True, time.monotonic() + PAUSE_AFTER_TROUBLE
+                    if isinstance(error, OSError) and agenda.journal.fills_its_disk():
+                        self._give_up_after(OWN_LOGS_PATIENCE, time.monotonic() - idle_since, agenda)
+                if not look_now or not_before > time.monotonic():
+                    self._give_up_after(self.timeout, time.monotonic() - idle_since, agenda)
+            self._a_job_ended.wait(min(self._picker.interval, LOOK_EVERY) if self._picker else LOOK_EVERY)
+
+    def _give_up_after(self, patience: float | None, waited: float, agenda: Agenda) -> None:
+        if agenda.status and not self._running and patience is not None and waited >= patience:
+            raise UnavailableError(f"gave up after {duration(waited)} {agenda.status}", hint="--resume")
+
+    def _explain_wait(self, agenda: Agenda) -> None:
+        picker = self._picker if agenda.pending else None
+        if picker and not self._running:
+            agenda.waiting(picker.status + "".join(f"; {card} is set aside" for card in agenda.set_aside))
+        elif picker and picker.limited and not self._limit_explained:
             self._limit_explained = True
-            progress.waiting(f"not starting more jobs at once: {picker.limited}")
+            agenda.waiting(f"not starting more jobs at once: {picker.limited}")
+        elif not (picker and picker.limited):
+            agenda.waiting("")
 
-    def _start(self, job: Job, journal: Journal, progress: Progress, freed: bool) -> bool:
-        claim = None
-        if self._picker and self._pool:
-            self._picker.program = job.text
-            in_use = {key for running in self.running.values() if running.claim for key in running.claim.keys}
-            full = self._max_gpus is not None and len(in_use) + self._pool.need > self._max_gpus
-            self._picker.only = in_use if full else None
-            if full and len(self.running) * self._pool.need >= len(in_use) * self._pool.slots:
-                self._picker.close()  # a sweep at its own limit holds no place in the queue
-                return False
-            claim = self._picker.poll(now=freed)
-            if claim is None:
-                return False
-        elif len(self.running) >= (self._max_gpus or 1):
+    def _stop_being_choosy(self, agenda: Agenda, idle: float) -> bool:
+        """With nothing running and no other card to be had, a doubtful card is better than none."""
+        if self._running or not agenda.pending or not self._pool or not self._picker:
             return False
-        self._launch(job, claim, journal, progress)
+        if self._picker.only is None or (
+            idle < OTHER_CARD_PATIENCE and len(self._picker.only) >= self._pool.need
+        ):
+            return False
+        before = self._shunned(agenda.pending[0])
+        self._bad_cards.pardon()
+        if agenda.pending[0].failed_on:
+            for task in agenda.pending:
+                task.failed_on.clear()
+        return self._shunned(agenda.pending[0]) != before
+
+    def _shunned(self, task: Task) -> set[str]:
+        return self._bad_cards.to_avoid(self._jobs_on_each_card()) | task.failed_on
+
+    def _jobs_on_each_card(self) -> Counter[str]:
+        return Counter(key for running in self._running.values() for key in running.keys)
+
+    def _start_next(self, agenda: Agenda, look_now: bool) -> bool:
+        task, claim = agenda.pending[0], None
+        if self._picker and self._pool:
+            in_use = self._jobs_on_each_card()
+            cards = {card.key for card in self._pool.cards}
+            allowed = cards - self._shunned(task)
+            if self._max_gpus is not None and len(in_use) + self._pool.need > self._max_gpus:
+                allowed &= {key for key, count in in_use.items() if count < self._pool.slots}
+            self._picker.program, self._picker.only = task.job.text, None if allowed == cards else allowed
+            if self._running and allowed != cards and len(allowed) < self._pool.need:
+                self._picker.close()  # a sweep that holds itself back has no place in the queue
+            else:
+                claim = self._picker.poll(now=look_now)
+            if claim is None:
+                agenda.pending.rotate(-1 if task.failed_on else 0)  # the next may take what this one shuns
+                return False
+        elif len(self._running) >= (self._max_gpus or 1):
+            return False
+        receipt = agenda.journal.receipt_of(agenda.record.id_of(task.number))
+        try:
+            agenda.take_requests()  # the driver may have taken long
+            if not task.is_unwanted:
+                self._launch(task, claim, receipt, agenda)
+        finally:
+            if task not in self._running:
+                receipt.discard()
+                if claim:
+                    claim.close()
         return True
 
-    def _launch(self, job: Job, claim: Claim | None, journal: Journal, progress: Progress) -> None:
-        pool = self._pool
+    def _launch(self, task: Task, claim: Claim | None, receipt: Receipt, agenda: Agenda) -> None:
+        job, pool = task.job, self._pool
+        cards = (
+            {card.key: card.label for card in pool.cards if card.key in claim.keys} if pool and claim else {}
+        )
+        labels = self._place(cards)
+        self._labels |= cards
         outcome = self.request.with_cards(pool, claim) if pool and claim else self.request.unclaimed
-        command, environ = Launcher(self.request, self._arguments(job), self._said).prepare(outcome)
-        labels = {card.key: card.label for card in pool.cards} if pool else {}
-        cards = " ".join(labels[key] for key in claim.keys) if claim else str(self.request.selector)
-        options: dict[str, Any] = {"env": environ, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
-        if sys.platform != "win32":  # the job holds its claim too, should this process be killed
-            options |= {"start_new_session": True, "pass_fds": claim.descriptors if claim else ()}
-        try:
-            log = journal.log_of(job).open("wb")
-        except OSError as error:
-            raise write_error(journal.log_of(job), error) from None
-        progress.started(job, cards)
-        with log, undisturbed():
+        with contextlib.ExitStack() as stack:
+            lock = receipt.issue(Start(job, cards, time.time()))
+            stack.callback(os.close, lock)
+            log = stack.enter_context(
+                agenda.journal.log_of(job).open("ab" if task.cards else "wb", buffering=0)
+            )
+            if task.cards:
+                log.write(os.fsencode(f"\n{TRIES_AGAIN}, on {' '.join(labels)}\n"))
             try:
+                command, environ = Launcher(self.request, self._arguments(job), self._said).prepare(outcome)
+                stack.enter_context(undisturbed())
                 as_typed = sys.platform == "win32" and isinstance(job.command, str)  # cmd has its own quoting
-                process = subprocess.Popen(
-                    job.command if as_typed else command, shell=as_typed, stdout=log, **options
-                )
-            except OSError as error:
-                status = log_unstarted(log, command[0], error)
-                _finish(Result(job, status, 0, cards), claim, journal, progress)
+                keeper = start_kept(job.command if as_typed else command, environ, log, receipt, lock, claim)
+            except GpuProfileError as error:
+                if isinstance(error, DriverError) or not (
+                    self._has_started_one or isinstance(error, CommandError)
+                ):
+                    raise
+                log.write(os.fsencode(f"gpuprofile: {error}\n"))
+                agenda.started(agenda.pending.popleft(), labels)
+                agenda.ended(task, getattr(error, "run_status", 125), 0)
                 return
-            self.running[process.pid] = Running(job, process, claim, cards, time.monotonic())
-        if claim:
-            claim.name_holder(process.pid)
-        threading.Thread(target=self._await, args=(process,), daemon=True).start()
+            self._running[task], self._has_started_one = Running(receipt, list(cards), claim, keeper), True
+            agenda.waiting("")
+            agenda.started(agenda.pending.popleft(), labels, receipt)
+        with contextlib.suppress(RuntimeError):  # with no thread to be had, the end is seen a little later
+            threading.Thread(target=self._await, args=(keeper,), daemon=True).start()
 
-    def _await(self, process: subprocess.Popen[bytes]) -> None:
-        process.wait()
-        self._ended.put(process.pid)
+    def _await(self, keeper: "subprocess.Popen[bytes]") -> None:
+        keeper.wait()
+        self._a_job_ended.set()
 
-    def _collect(self, journal: Journal, progress: Progress, patience: float) -> bool:
-        """Record the jobs that have ended, waiting a little for the first. True if there were any."""
-        any_ended = False
-        with contextlib.suppress(queue.Empty):
-            while True:
-                pid = self._ended.get(timeout=0 if any_ended else patience)
-                with undisturbed():
-                    job, process, claim, cards, began = self.running.pop(pid)
-                    result = Result(job, shell_status(process.returncode), time.monotonic() - began, cards)
-                    _finish(result, claim, journal, progress)
-                any_ended = True
-        return any_ended
+    def _collect(self, agenda: Agenda) -> bool:
+        """Record the jobs that have ended. True if there were any."""
+        before = len(self._running)
+        for task, running in list(self._running.items()):
+            with contextlib.suppress(OSError):  # the receipt cannot be read for now
+                if ending := running.ending():
+                    with undisturbed():
+                        self._finish(task, ending, agenda)
+                else:
+                    self._bad_cards.saw_running(running.keys, time.monotonic() - task.began)
+        for key in self._bad_cards.judge():
+            reason = f"{STRIKES} jobs in a row failed on it at once, while jobs live on other cards"
+            agenda.say(f"gpuprofile: {self._labels[key]} is set aside: {reason}", is_alarm=True)
+        agenda.set_aside = [self._labels[key] for key in self._bad_cards.set_aside]
+        return len(self._running) < before
 
-    def _stop_all(self) -> None:
+    def _finish(self, task: Task, ending: Ending, agenda: Agenda) -> None:
+        running = self._running.pop(task)
+        if running.claim:
+            running.claim.close()
+        if ending.cancelled or (task.is_unwanted and ending.status != 0):
+            agenda.dropped(task)
+        elif ending.status is None:
+            agenda.put_back(task)
+        else:
+            seconds = time.monotonic() - task.began
+            failure = agenda.ended(task, ending.status, seconds)
+            self._bad_cards.saw_end(running.keys, seconds, failure.kind if failure else None)
+            task.failed_on.update(running.keys)
+        if running.keeper:
+            running.receipt.discard()
+        else:
+            _hand_back(running.receipt, ending)
+
+    def _stop_all(self, agenda: Agenda) -> None:
         try:
-            end_families(self.running)
+            self._collect(agenda)
+            for running in self._running.values():
+                running.receipt.mark_cancelled()
         finally:
-            for running in self.running.values():
-                if sys.platform != "win32":  # the group has those whose parents have gone
-                    with contextlib.suppress(OSError):
-                        os.killpg(running.process.pid, signal.SIGKILL)
-                if running.claim:
-                    running.claim.close()
-
-
-def _finish(result: Result, claim: Claim | None, journal: Journal, progress: Progress) -> None:
-    if claim:
-        claim.close()
-    journal.append(result.line())
-    progress.ended(result)
+            end_jobs({running.receipt.job_id for running in self._running.values()})
+        for running in self._running.values():
+            if running.receipt.ending():
+                running.receipt.discard()

@@ -1,0 +1,126 @@
+"""What another terminal can do to a job: read its log, cancel it, and hand its sweep more lines."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuprofile.errors import FileError
+from gpuprofile.jobs.joblist import Job
+from gpuprofile.jobs.journal import Journal
+from gpuprofile.jobs.keeper import Receipt
+from gpuprofile.jobs.records import JobRecord, JobReport, JobState, all_records
+from gpuprofile.jobs.stopping import end_jobs
+from gpuprofile.textfile import tilde, write_error, write_file
+
+PATIENCE = 30.0  # for a sweep to answer: it may be waiting for the driver
+
+
+def output_of(record: JobRecord, number: int, follow: bool) -> Iterator[bytes]:
+    """The job's log, and with `follow` what is added to it until the job ends."""
+    position = 0
+    while True:
+        began = time.monotonic()
+        job = record.read().numbered(number)
+        pause = max(0.1, 10 * (time.monotonic() - began))
+        if job.started:  # until then, a log of that name is an earlier sweep's
+            try:
+                with open(job.log, "rb") as log:
+                    log.seek(position)
+                    yield from iter(lambda: log.read(1 << 16), b"")
+                    position = log.tell()
+            except OSError as error:
+                if job.state.is_over or not isinstance(error, FileNotFoundError):
+                    raise FileError(f"cannot read {tilde(job.log)}: {error.strerror}") from None
+        if job.state.is_over or not follow:
+            return
+        time.sleep(pause)
+
+
+def affected(record: JobRecord, number: int) -> list[JobReport]:
+    """What cancelling would stop."""
+    report = record.read()
+    jobs = [report.numbered(number)] if number else [report.own, *report.jobs]
+    return [job for job in jobs if not job.state.is_over]
+
+
+def cancel(record: JobRecord, number: int) -> bool:
+    """False if the job's sweep does not answer. What ran is stopped all the same, and it obeys when it wakes."""
+    request = record.cancellation(number)
+    try:
+        request.touch()
+    except OSError as error:
+        _stop(affected(record, number))
+        raise write_error(request, error) from None
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        # The sweep may be starting the job at this instant, so the last look comes after its answer.
+        answered = not (request.exists() and record.is_attended())
+        left = affected(record, number)
+        _stop(left)
+        if (answered and not left) or time.monotonic() > deadline:
+            return answered
+        time.sleep(0.05)
+
+
+def _stop(jobs: Sequence[JobReport]) -> None:
+    receipts = [Receipt(Path(job.receipt)) for job in jobs if job.state is JobState.RUNNING and job.receipt]
+    receipts = [receipt for receipt in receipts if not receipt.ending()]
+    for receipt in receipts:
+        receipt.mark_cancelled()
+    end_jobs({receipt.job_id for receipt in receipts})
+
+
+class Handover(NamedTuple):
+    sweep: JobRecord
+    added: int
+
+
+def take_folder(journal: Journal, jobs: Sequence[Job], resume: bool) -> Handover | None:
+    """Lock the sweep's folder. Or, to resume a sweep that is running there, hand it the jobs."""
+    for _ in range(10):  # a sweep that is just starting or ending has the lock and no record
+        if journal.lock():
+            return None
+        sweep = _sweep_in(journal.folder)
+        if sweep and not resume:
+            raise FileError(
+                f"another sweep is using {tilde(journal.folder)}: {sweep.id}",
+                hint=f"--resume to hand it the new lines, or gpuprofile cancel {sweep.id}",
+            )
+        if sweep and (handover := _hand_over(sweep, jobs)):
+            return handover
+    raise FileError(
+        f"another sweep is using {tilde(journal.folder)}, and it is not yours on this machine",
+        hint="--resume once it has ended",
+    )
+
+
+def _sweep_in(folder: Path) -> JobRecord | None:
+    for record in filter(JobRecord.is_attended, all_records()):
+        with contextlib.suppress(FileError):
+            if record.read().logs == os.path.realpath(folder):
+                return record
+    return None
+
+
+def _hand_over(sweep: JobRecord, jobs: Sequence[Job]) -> Handover | None:
+    """None if the sweep ends first."""
+    before = sweep.read()
+    if before.folder != os.getcwd():
+        raise FileError(
+            f"sweep {sweep.id} runs its jobs in {tilde(before.folder)}, not here", hint="--resume from there"
+        )
+    offer = sweep.inbox / f"add-{time.time_ns()}-{os.getpid()}"
+    write_file(offer, json.dumps(jobs).encode())
+    deadline = time.monotonic() + PATIENCE
+    try:
+        while sweep.is_attended() and offer.exists():
+            if time.monotonic() > deadline:
+                raise FileError(f"sweep {sweep.id} does not answer", hint="continue it, if it is stopped")
+            time.sleep(0.05)
+        return None if offer.exists() else Handover(sweep, len(sweep.read().jobs) - len(before.jobs))
+    finally:
+        offer.unlink(missing_ok=True)

@@ -1,0 +1,40 @@
+"""tmux and screen may hand a command to a server that is already running, with its own cards and no claim."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+
+
+def outside_the_claim(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """A warning, if that is what this call of tmux or screen would do."""
+    name = os.path.basename(command[0])
+    if name == "screen":
+        attaches = re.search(r"(^| )-[dD]?[rxX]\b", " ".join(command[1:]))
+        has_server = bool(attaches or (environ.get("STY") and not re.search(r" -\w*m", " ".join(command))))
+    else:
+        has_server = _tmux_answers(command, environ)
+    if not has_server:
+        return None
+    return (
+        f"a {name} server is already running, so the command would run there, outside the claim and on other"
+        f" cards (try: gpuprofile run inside {name}, or run --detach)"
+    )
+
+
+def _tmux_answers(command: Sequence[str], environ: Mapping[str, str]) -> bool:
+    socket: list[str] = []
+    words = iter(command[1:])
+    for word in words:
+        if not word.startswith("-"):
+            break
+        if option := re.fullmatch(r"-[2CDluvN]*([cfLST])(.*)", word):
+            value = option[2] or next(words, "")
+            socket += [f"-{option[1]}", value] if option[1] in "LS" else []
+    try:
+        question = [command[0], *socket, "list-sessions"]
+        return not subprocess.run(question, env=environ, input=b"", capture_output=True, timeout=2).returncode
+    except subprocess.TimeoutExpired:
+        return True
+    except OSError:
+        return False
