@@ -263,20 +263,17 @@ def start(python: str = "", launcher: str = __file__) -> None:
         hook = new_hook((python, launcher), sys.prefix, script)
         # A new list, and only a mark in `sys`: what outlives their clearing costs 1% at shutdown.
         sys.meta_path = [hook, *sys.meta_path]
-        inherited = [getenv("GPUPROFILE"), getenv(STATE).partition(":hold=")[:2], getenv(CUDA)]
+        variable, state = getenv("GPUPROFILE"), getenv(STATE)
+        inherited = variable, state.partition(":hold=")[:2], getenv(CUDA)  # one entry serves every job
         places = folders()
         hook.files = files = find_files(places, sys.prefix, script)
-        if files or inherited[0] or getenv(STATE):
+        if files or variable or state or getenv("GPUPROFILE_DEBUG"):
             installed = os.stat(launcher)  # an upgrade rewrites this file
             about = marshal.dumps((reader(), hook.owner, inherited, sum(files, ())[1::3]), 2)
             key = marshal.dumps((about, installed.st_mtime_ns, installed.st_ino, files), 2)
             path = places[2] + os.sep + checksum(about).hex()
-            entry = None if getenv("GPUPROFILE_DEBUG") else read_entry(path, key)
-            if (
-                entry
-                and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]
-                and not getenv("GPUPROFILE_DEBUG")
-            ):
+            entry = read_entry(path, key)
+            if entry and list(map(RAW_ENVIRON.get, entry["names"])) == entry["values"]:
                 apply(hook, entry["outcome"])
             else:
                 from .starting import work_out

@@ -22,6 +22,15 @@ if TYPE_CHECKING:
         def ask(self, question: Question) -> Answer: ...
 
 
+REASONS = {  # for GPUPROFILE_DEBUG
+    "none": "no source names a device that works here",
+    "mask": "a mask that is not ours decides",
+    "scheduler": "a scheduler's job keeps the cards that it was given",
+    "held": "a parent process has fixed the choice for all that it starts",
+    "stored": "it is the highest source that works",
+}
+
+
 def read(
     environ: Mapping[str, str], resolver: Resolves, request: str | None = None, record: Record | None = None
 ) -> Inheritance:
@@ -63,7 +72,10 @@ def choose(
     trace("running under", job=found.job.name, hold=found.hold and found.hold.pid)
     answer = resolve(found, resolver)
     for plan in answer.plans:
-        trace("source", name=plan.choice.source, path=plan.choice.path, device=plan.choice.device)
+        choice = plan.choice
+        trace("source", name=choice.source, path=choice.path, device=choice.device, skipped=plan.problem)
     outcome = decide(found, answer, holder or os.getpid())
-    trace("chose", source=outcome.choice.source, device=outcome.choice.device, changes=outcome.changes)
+    choice = outcome.choice
+    why = REASONS.get("held" if found.hold and found.request is None else choice.source, REASONS["stored"])
+    trace("chose", source=choice.source, device=choice.device, because=why, changes=outcome.changes)
     return outcome

@@ -9,6 +9,7 @@ from .asking import CachedResolver
 from .cache import cache_folder, write_entry
 from .flow import choose
 from .formats import outcome_entry, plain, read_record, write_record
+from .text import DEBUG
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ def work_out(hook: Hook, path: str, key: bytes) -> None:
     resolver = CachedResolver(python, hook.prefix, hook.script)
     traced: Any = _Traced()
     outcome = choose(traced, resolver)
-    if _lasts(outcome, resolver) and resolver.files == hook.files and cache_folder() == os.path.dirname(path):
+    is_traced = traced.get(DEBUG)  # reading it here is what sends a traced start past the warm path
+    lasts = _lasts(outcome, resolver) and resolver.files == hook.files and not is_traced
+    if lasts and cache_folder() == os.path.dirname(path):
         names = [name for name in traced.names if name != STATE]  # the key has all of it that counts
         write_entry(path, key, outcome_entry(outcome, names, resolver.answers))
     apply(hook, plain(outcome))

@@ -3,6 +3,8 @@
 import os
 import sys
 
+DEBUG = "GPUPROFILE_DEBUG"
+
 
 def say(message: str) -> None:
     """A line that cannot be written is dropped. Left in Python's buffer, it would change the exit status."""
@@ -20,7 +22,7 @@ def say(message: str) -> None:
 
 def trace(step: str, **facts: object) -> None:
     """For GPUPROFILE_DEBUG. A step with no facts to show is left out."""
-    if os.environ.get("GPUPROFILE_DEBUG") and any(facts.values()):
+    if os.environ.get(DEBUG) and any(facts.values()):
         say(f"debug: {step}: " + " ".join(f"{name}={fact!a}" for name, fact in facts.items() if fact))
 
 

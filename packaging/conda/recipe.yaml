@@ -21,7 +21,6 @@ requirements:
   run:
     - python >=3.10
     - filelock >=3.13
-    - nvidia-ml-py >=12.535.133
     - packaging >=23
     - platformdirs >=4
     - psutil >=5.9

@@ -15,7 +15,7 @@ def windows_folders() -> "list[str]":
 
 def windows_trusts(path: str) -> bool:
     """Any user may create files in ProgramData, so the file and its folder must be an administrator's, or ours."""
-    trusted = {"S-1-5-18", "S-1-5-32-544", _windows_owner(os.path.expanduser("~"))} - {None}
+    trusted = {"S-1-5-18", "S-1-5-32-544", _windows_owner(getenv("LOCALAPPDATA"))} - {None}
     return {_windows_owner(path), _windows_owner(os.path.dirname(path))} <= trusted
 
 
