@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from gpuprofile.cli.output import tell, warn
-from gpuprofile.doctor.require import too_old_warnings
+from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import discovery, live_shell

@@ -7,7 +7,7 @@ from typing import Any
 from gpuprofile.cli.output import card_json, show, show_json, warn
 from gpuprofile.cli.parameters import JSON, takes
 from gpuprofile.cli.reporting import headline, report_problems
-from gpuprofile.doctor.require import too_old_warnings
+from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware import apple
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.coverage import Coverage, survey_coverage
