@@ -140,6 +140,7 @@ def test_lists_are_followed_through_profiles_and_stored_names_keep_their_meaning
         ("", " or ".join(map(str, range(17))), "more than 16 alternatives"),
         ('a = "1 or 2 or 3 or 4 or 5"', "a or a or a or a", "more than 16 alternatives"),
         ('a = "cpu or b"\nb = "gpu or a"', "a", "leads back to itself"),
+        ("", "gpu:fastest,headless", "must stand alone"),
         ("", "this or that", "neither a device nor a profile"),
     ],
 )
@@ -147,6 +148,12 @@ def test_a_bad_list_is_refused_with_the_reason(store, spelling, reason):
     error = sources(store).spelled("run", spelling).error
     assert isinstance(error, SelectorError)
     assert reason in error.message
+
+
+def test_an_array_is_all_of_its_cards_and_never_a_list_of_alternatives():
+    stored = sources('both = ["gpu:4090", "gpu:3060"]\nmeant = ["gpu:4090", "cpu"]')
+    assert stored.spelled("run", "both").device == "gpu:4090,3060"
+    assert "'gpu:4090 or cpu'" in stored.spelled("run", "meant").error.hint
 
 
 CARDS = [
@@ -187,7 +194,8 @@ def test_cards_are_chosen_by_quality_or_by_several_names(spelling, numbers):
 
 def test_the_fastest_card_is_cudas_own_first_and_serves_as_a_pool(world):
     assert names_in(world.gp("run", "fastest", "--", "cuda-devices").stdout) == [RTX_4090]
-    world.gp("set", "default", "auto", "--pool", "gpu:A100 or gpu:fastest")
+    world.gp("set", "default", "auto", "--pool", "gpu:A100", "or", "gpu:fastest")
+    assert f"{MASK}=0" in world.gp("env", "gpu:7", "or", "gpu:0").stdout.replace("'", "")
     assert world.gp("run", "default", "--", *PRINT_MASK).stdout == "1\n"
 
 

@@ -265,8 +265,12 @@ def test_all_can_read_the_system_store_whatever_the_umask(world):
     world.gp("set", "default", "cpu", "--system", umask=0o077)
     made = [world.system_store, *world.system_store.parents[:2]]
     assert [stat.S_IMODE(path.stat().st_mode) for path in made] == [0o644, 0o755, 0o755]
+    world.system_store.chmod(0o600)
+    assert "other users cannot read the system store" in world.gp("set", "a", "cpu", "--system").stderr
 
 
 def test_a_profile_named_reserved_is_said_to_reserve_nothing(world):
     said = world.gp("set", "reserved", "gpu:1", "--system").stderr
     assert "reserves nothing (try: gpuprofile reserve gpu:1)" in said
+    said = world.gp("set", "max-gpus-per-user", "2", "--system", status=1).stderr
+    assert "changes no setting (try: gpuprofile config max_gpus_per_user 2)" in said

@@ -45,8 +45,8 @@ def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
     is_for_slurm = SLURM in command.parameters and "--slurm" in words
     if name == "run" and not is_for_slurm:
         words, program = _split_unmarked_program(words, command, program)
-    if COMMAND in command.parameters:
-        words = _join_alternatives(words)
+    first = 1 if name == "set" else 0  # the profile's name is no part of a list
+    words = [*words[:first], *_join_alternatives(words[first:])]
     if is_for_slurm:
         words, slurm_options = _split_slurm_options(words, command, 1 if program else 2)
     parsed, extra = Parser(name, command).parse_known_intermixed_args(words)

@@ -65,6 +65,8 @@ def set_profile(
             )
         raise UsageError("set needs a profile's name and a device", hint=f"gpuprofile set default {name}")
     name, role = parse_name(name), "system" if system else "user"
+    if is_like_setting := fold(name) in SETTING_KEYS:
+        warn(_not_a_setting(name, " ".join(device)))
     sources = Sources(files_here())
     updates = read_updates(sources.entries(" ".join(device)) if device else [], keys, env, unset)
     old = _stored(sources.store(role), name, host)
@@ -80,9 +82,7 @@ def set_profile(
         )
         if device and "device" in keys and "profile" in keys:
             tell(f"It keeps the other keys of {keys['profile']}. To drop them, add: --unset profile")
-        if fold(name) in SETTING_KEYS:
-            warn(_not_a_setting(name, what))
-        elif name != "default":
+        if name != "default" and not is_like_setting:
             word = shlex.quote(name)
             tell(f"Choose it with: gpuprofile use {word}, or gpuprofile run {word} -- COMMAND")
         if not elsewhere:
@@ -130,10 +130,11 @@ def shell(device: list[str], clear: bool) -> None:
 
 
 def _not_a_setting(name: str, value: str) -> str:
-    is_reserve, word = name == "reserved", shlex.quote(value)
-    command = f"gpuprofile reserve {word}" if is_reserve else f"gpuprofile config {fold(name)} VALUE"
-    effect = "reserves nothing" if is_reserve else "changes no setting"
-    return f"that is only a profile named {name}, and {effect} (try: {command})"
+    effect, command = "changes no setting", f"config {fold(name)}"
+    if name == "reserved":
+        effect, command = "reserves nothing", "reserve"
+    advice = f"gpuprofile {command} {shlex.quote(value or 'VALUE')}"
+    return f"set only stores a profile named {name}, and {effect} (try: {advice})"
 
 
 def _stored(store: Store | None, name: str, host: str | None) -> WrittenProfile | None:

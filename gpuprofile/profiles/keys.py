@@ -23,7 +23,14 @@ def _text(value: object) -> str:
 
 
 def _device(value: object) -> str:
-    return canonical(_text(value))
+    text = _text(value)
+    items = value if isinstance(value, list) else []
+    if items[1:] and {"or", "cpu", "auto"} & set(re.split("[ ,]", text.lower())):
+        meant = " or ".join(map(str, items))
+        raise SelectorError(
+            "an array means all of those cards at once", hint=f"{quoted(meant)}, for the first that is here"
+        )
+    return canonical(text)
 
 
 def _cards(value: object) -> str:

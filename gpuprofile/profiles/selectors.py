@@ -166,6 +166,8 @@ def _parse_words(text: str, rest: str, vendor: str) -> Selector | None:
         return Selector("quality", (word,), vendor)
     if word.endswith("+") and re.fullmatch(r"[0-9.]+ ?([kmgt]i?b?)? ?\+", word):
         return Selector("quality", (show_memory(str(parse_size(word[:-1]))) + "+",), vendor)
+    if set(word.split(",")) & set(QUALITIES):
+        raise SelectorError(f"{quoted(text)} lists a quality, which must stand alone", hint="gpu:fastest")
     if any(":" in entry for entry in entries) or not any(map(_is_name, names)):
         return None
     if not all(map(_is_name, names)):

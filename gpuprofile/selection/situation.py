@@ -1,6 +1,7 @@
 """What is in force in an environment, and why."""
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -64,6 +65,16 @@ def checked_spelling(spelling: str, machine: Machine) -> str:
     sources = Sources(files_here())
     Resolver(sources, machine).plan(sources.spelled("run", spelling))
     return canonical(spelling)
+
+
+def _hidden_system_store(sources: Sources) -> FileError | None:
+    """Those who cannot read it are in no position to notice."""
+    path = sources.files["system"][0] if "system" in sources.files else ""
+    for place, needed in ((os.path.dirname(path), 0o011), (path, 0o044)):
+        if path and os.path.exists(place) and not os.stat(place).st_mode & needed:
+            hint = f"chmod a+rX {shlex.quote(place)}"
+            return FileError("other users cannot read the system store", origin=tilde(place), hint=hint)
+    return None
 
 
 class Situation:
@@ -175,5 +186,5 @@ class Situation:
                 except FileError as error:
                     problems.append(error)
         problems += [error for source in self.ranked for error in source.profile.unknown]
-        problems += filter(None, [unread_table()])
+        problems += filter(None, [unread_table(), _hidden_system_store(self.sources)])
         return list({str(problem): problem for problem in problems}.values())
