@@ -26,6 +26,10 @@ GROUPS = {
         "logs": "jobs.logs",
         "cancel": "jobs.cancel",
     },
+    "Run a server": {
+        "reserve": "server.reserve",
+        "config": "server.config",
+    },
     "Reach every program": {
         "setup": "setup.setup",
         "env": "shell_code.env",

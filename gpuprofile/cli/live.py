@@ -1,6 +1,7 @@
 """rich, for the views that redraw themselves. It is slow to import, so no other command uses it."""
 
 import sys
+from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -8,8 +9,8 @@ from rich.text import Text
 from gpuprofile.cli.output import Piece, styled
 
 
-def console() -> Console:
-    return Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
+def console(stream: TextIO | None = None) -> Console:
+    return Console(file=stream or sys.stderr, markup=False, emoji=False, highlight=False)
 
 
 def text(*pieces: Piece) -> Text:

@@ -186,6 +186,12 @@ def remove_profile(path: str, name: str, host: str | None = None) -> None:
         _put(profiles, _key(profiles, name, exact=True), None)
 
 
+def save_settings(path: str, updates: Updates) -> None:
+    """Change keys at the top of the system store."""
+    with editing(path) as document:
+        _update(document, updates)
+
+
 def save_choice(path: str, updates: Updates) -> None:
     """Change a project file or pin. One that is left empty is deleted."""
     with editing(path, is_store=False) as document:

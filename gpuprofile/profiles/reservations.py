@@ -1,5 +1,9 @@
-"""The `[[reservations]]` of the system store: cards that are booked for a user, or drained."""
+"""The `reservations` of the system store: cards that are booked for a user, or drained.
 
+reservations = [{cards = "gpu:7", for = "ann", until = 2031-05-04T09:00:00Z, reason = "thesis"}]
+"""
+
+import math
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,6 +15,7 @@ from gpuprofile.profiles.store import Store
 from gpuprofile.startup.text import printable
 
 TABLE = "reservations"
+LONGEST_REASON = 200
 KEYS = ["cards", "for", "from", "until", "reason"]  # in the order of Reservation's fields
 
 
@@ -32,6 +37,12 @@ class Reservation(NamedTuple):
     def overlaps(self, other: "Reservation") -> bool:
         return not (self.has_ended(other.start or 0) or other.has_ended(self.start or 0))
 
+    def replaces(self, old: "Reservation", now: float) -> bool:
+        """Whether it takes all of the other's time, or gives the same user's reservation another end."""
+        starts_first = max(self.start or 0, now) <= max(old.start or 0, now)
+        ends_last = (self.end or math.inf) >= (old.end or math.inf)
+        return starts_first and self.overlaps(old) and (ends_last or self.user == old.user)
+
     def describe(self, now: float) -> str:
         """`reserved for ann until 2026-05-04 09:00 (thesis)`."""
         words = [
@@ -39,17 +50,22 @@ class Reservation(NamedTuple):
             self.user and f"for {self.user[:32]}",
             self.start and self.start > now and f"from {show_moment(self.start)}",
             self.end and f"until {show_moment(self.end)}",
-            self.reason and f"({self.reason[:200]})",
+            self.reason and f"({self.reason[:LONGEST_REASON]})",
         ]
         return printable(" ".join(word for word in words if isinstance(word, str) and word))
 
+    def _fields_by_key(self) -> dict[str, Any]:
+        start, end = (
+            moment and datetime.fromtimestamp(moment).astimezone() for moment in (self.start, self.end)
+        )
+        return dict(zip(KEYS, (self.cards, self.user, start, end, self.reason), strict=True))
+
     def as_written(self) -> dict[str, Any]:
-        fields = zip(KEYS, self, strict=True)
-        return {
-            key: datetime.fromtimestamp(value).astimezone() if isinstance(value, float) else value
-            for key, value in fields
-            if value
-        }
+        return {key: value for key, value in self._fields_by_key().items() if value}
+
+    def as_json(self) -> dict[str, str | None]:
+        fields = self._fields_by_key().items()
+        return {key: value.isoformat() if isinstance(value, datetime) else value for key, value in fields}
 
 
 def read_reservations(store: Store) -> list[Reservation]:

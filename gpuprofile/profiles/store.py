@@ -126,12 +126,13 @@ class Store:
     def unknown_keys(self) -> list[FileError]:
         """Those outside the profiles."""
         own = list(SETTING_KEYS) if self.role == "system" else ["projects"]
+        at_top = ["version", "hosts", *(["reservations"] if self.role == "system" else [])]
         return [
             error
             for where, section, _ in self._sections
             for error in _unknown(
                 section,
-                ["profiles", *own, *(() if where else ("version", "hosts"))],
+                ["profiles", *own, *(() if where else at_top)],
                 self._origin_in(where),
             )
         ]

@@ -22,12 +22,12 @@ def claims_folder(sources: Sources) -> str:
         return default_folder()
 
 
-def cards_meant(spelling: str, sources: Sources, inventory: Inventory) -> list[Card]:
+def cards_meant(spelling: str, sources: Sources, inventory: Inventory, lenient: bool = True) -> list[Card]:
     """A lost card counts too: that is the one to drain."""
     mended = inventory._replace(
         cards=tuple(card._replace(lost=False, denied=False) for card in inventory.cards)
     )
-    keys = {card.key for card in match(sources.cards_named(spelling), mended, lenient=True)}
+    keys = {card.key for card in match(sources.cards_named(spelling), mended, lenient)}
     return [card for card in inventory.cards if card.key in keys]
 
 

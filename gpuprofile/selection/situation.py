@@ -175,7 +175,10 @@ class Situation:
                 store = self.sources.store(role)
                 if store:
                     problems += store.unknown_keys()
-                    self.sources.settings()
+                if store and role == "system":
+                    from gpuprofile.profiles.reservations import all_reservations
+
+                    all_reservations(store)
             except FileError as error:
                 problems.append(error)
                 continue

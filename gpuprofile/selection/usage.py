@@ -1,16 +1,22 @@
 """Who is using each card, and who is waiting: what `devices` shows."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuprofile.errors import GpuProfileError
-from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.cards import Card, Driver, Inventory, Process
 from gpuprofile.hardware.processes import look_up
-from gpuprofile.selection.busy import Obstacle, Reason, obstacle
+from gpuprofile.selection.busy import Obstacle, Reason, foreign_processes, obstacle
 from gpuprofile.selection.policy import Policy, claims_folder
 from gpuprofile.selection.sources import Sources
 from gpuprofile.startup.queue.claims import Holder, held_claims
 from gpuprofile.startup.queue.tickets import waiters
+from gpuprofile.startup.system import is_alive, user_name
+from gpuprofile.startup.text import printable
+
+if TYPE_CHECKING:
+    from gpuprofile.profiles.reservations import Reservation
 
 
 class User(NamedTuple):
@@ -22,6 +28,10 @@ class User(NamedTuple):
     age_seconds: int | None
     memory: int | None = None
 
+    @property
+    def name(self) -> str:
+        return printable(self.user or "?")[:32]
+
 
 class Usage(NamedTuple):
     card: Card
@@ -29,7 +39,66 @@ class Usage(NamedTuple):
     processes: list[User] | None
     claims: list[User]
     shares: list[User]  # jobs started under one of the claims
+    unclaimed: list[User]  # the processes that belong to no claim
     idle: bool  # claimed, but showing no work
+    idle_memory: int  # the bytes that the claims keep on the card while it has no load
+    reservations: "list[Reservation]"  # in force or still to come
+
+    @property
+    def foreign(self) -> list[User]:
+        return self.unclaimed if self.claims else []
+
+
+class Total(NamedTuple):
+    """What one user has. A card counts once, however many of their jobs are on it."""
+
+    user: str
+    claimed: int
+    unclaimed: int
+    memory: int
+    waiting_jobs: int
+    waiting_cards: int
+    longest_wait_seconds: int
+
+
+class Overview(NamedTuple):
+    cards: list[Usage]
+    queue: list[tuple[User, int]]  # each waiter in order, with the number of cards that it wants
+    driver: Driver
+    problem: str  # why the reservations are not known
+
+    def totals(self) -> list[Total]:
+        present = (user for usage in self.cards for user in (*usage.claims, *(usage.processes or ())))
+        names = {user.name for user in (*present, *(waiter for waiter, _ in self.queue))}
+        return [self._total(name) for name in sorted(names)]
+
+    def _total(self, name: str) -> Total:
+        def theirs(users: list[User] | None) -> list[User]:
+            return [user for user in users or () if user.name == name]
+
+        waiting = [(waiter, need) for waiter, need in self.queue if waiter.name == name]
+        return Total(
+            name,
+            claimed=sum(1 for usage in self.cards if theirs(usage.claims)),
+            unclaimed=sum(1 for usage in self.cards if theirs(usage.unclaimed) and not theirs(usage.claims)),
+            memory=sum(user.memory or 0 for usage in self.cards for user in theirs(usage.processes)),
+            waiting_jobs=len(waiting),
+            waiting_cards=sum(need for _, need in waiting),
+            longest_wait_seconds=max((waiter.age_seconds or 0 for waiter, _ in waiting), default=0),
+        )
+
+
+def read_overview(inventory: Inventory, sources: Sources) -> Overview:
+    folder, policy, problem = claims_folder(sources), Policy(), ""
+    try:
+        policy = Policy(sources, inventory)
+    except GpuProfileError as error:
+        problem = str(error)
+    held = held_claims(folder)
+    queue = [(_signed(waiter.job), waiter.need) for waiter in waiters(folder)]
+    return Overview(
+        [_usage(card, held, policy) for card in inventory.cards], queue, inventory.driver, problem
+    )
 
 
 def _age(since: float | None) -> int | None:
@@ -40,37 +109,41 @@ def _signed(job: Holder) -> User:
     return User(job.pid or None, job.user or None, job.program or None, _age(job.since))
 
 
-def _process(pid: int, memory: int | None) -> User:
-    owner = look_up(pid)
-    return User(pid, owner.user, owner.command, _age(owner.started), memory)
+def _running(process: Process) -> User:
+    if not is_alive(process.pid):  # as seen from a container. Looking it up would import psutil for nothing.
+        return User(process.pid, None, None, None, process.memory)
+    owner = look_up(process.pid)
+    return User(process.pid, owner.user, owner.command, _age(owner.started), process.memory)
 
 
-def read_usage(inventory: Inventory, sources: Sources) -> list[Usage]:
-    held = held_claims(claims_folder(sources))
-    try:
-        policy = Policy(sources, inventory)
-    except GpuProfileError:
-        policy = Policy()  # status reports a broken system store
-    usage = []
-    for card in inventory.cards:
-        claims = [_signed(holder) for holder in held.get(card.key, [])]
-        below = [
-            _signed(job) for scope in sorted(held) if scope.startswith(f"{card.key}.") for job in held[scope]
-        ]
-        shares = [share for share in dict.fromkeys(below) if share not in claims]  # not those that stand in
-        work = obstacle(card)
-        booked = Obstacle(Reason.RESERVED) if policy.in_force(card, time.time()) else None
-        computing = [_process(p.pid, p.memory) for p in card.computing if not card.split]
-        processes = None if card.processes is None else computing
-        idle = bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None)
-        usage.append(
-            Usage(
-                card, Obstacle(Reason.CLAIMED) if claims else work or booked, processes, claims, shares, idle
-            )
-        )
-    return usage
+def _usage(card: Card, held: dict[str, list[Holder]], policy: Policy) -> Usage:
+    now, holders = time.time(), held.get(card.key, [])
+    below = [job for scope in sorted(held) if scope.startswith(f"{card.key}.") for job in held[scope]]
+    claims = [_signed(holder) for holder in holders]
+    shares = [share for share in dict.fromkeys(map(_signed, below)) if share not in claims]  # or it stands in
+    processes = {process: _running(process) for process in card.computing if not card.split}
+    unclaimed = _unclaimed(processes, [*holders, *below])
+    work = obstacle(card)
+    idle = bool(claims) and work is None and (card.memory_used, card.utilization) != (None, None)
+    idle_memory = 0
+    if claims and work and card.utilization == 0 and not (processes and len(unclaimed) == len(processes)):
+        idle_memory = max((card.memory_used or 0) - sum(user.memory or 0 for user in unclaimed), 0)
+    reserved = Obstacle(Reason.RESERVED) if policy.barring(card, user_name(), now) else None
+    return Usage(
+        card,
+        Obstacle(Reason.CLAIMED) if claims else work or reserved,
+        None if card.processes is None else list(processes.values()),
+        claims,
+        shares,
+        unclaimed,
+        idle,
+        idle_memory,
+        [one for one in policy.reservations.get(card.key, []) if not one.has_ended(now)],
+    )
 
 
-def read_queue(sources: Sources) -> list[tuple[User, int]]:
-    """Each waiter in order, with the number of cards that it wants."""
-    return [(_signed(waiter.job), waiter.need) for waiter in waiters(claims_folder(sources))]
+def _unclaimed(processes: dict[Process, User], jobs: Sequence[Holder]) -> list[User]:
+    """Once a job's first process has ended, its children can be told only by their user."""
+    strangers = foreign_processes(processes, [pid for job in jobs for pid in job.pids])
+    orphaning = {job.user for job in jobs if job.pid and not is_alive(job.pid)}
+    return [processes[process] for process in strangers if processes[process].user not in orphaning]

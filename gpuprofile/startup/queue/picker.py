@@ -132,8 +132,9 @@ class Picker:
             self.close()
             return claim
         self.raced = is_enough
+        self.limited = turn.limited
         self._settle_in(turn.rivals)
-        self.limited, self.status = turn.limited, self._explain(turn, held, survey)
+        self.status = self._explain(turn, held, survey)
         return None
 
     def _take(self, free: list[str], held: Held, survey: Survey) -> Claim | None:
@@ -196,7 +197,7 @@ class Picker:
         terms = self.terms
         scopes = [terms.scope(key) for key in self._wanted]
         self._ticket = self._ticket or Ticket(terms.folder, self.program)
-        self._ticket.ask_for(terms, scopes)
+        self._ticket.ask_for(terms, scopes, bool(self.limited))
         self._stop_following()
         self.place = len(rivals) + 1
         self._pace({waiter.name for waiter in rivals})

@@ -90,7 +90,7 @@ class Ticket:
             os.close(descriptor)  # an onlooker came between, and may be stopped there
             remove(os.path.join(self._folder, name))
 
-    def ask_for(self, terms: Terms, scopes: list[str]) -> None:
+    def ask_for(self, terms: Terms, scopes: list[str], is_limited: bool) -> None:
         wants = {
             "need": terms.need,
             "slots": terms.slots,
@@ -98,6 +98,8 @@ class Ticket:
             "memory": terms.most_memory,
         }
         text = {**self._signature, **wants, "scopes": ",".join(scopes)}
+        if is_limited:
+            text["limited"] = 1
         if text != self._text:
             self._text = text
             write_text(self._descriptor, text)
@@ -118,13 +120,16 @@ class Ticket:
 
 
 class Watch:
-    """Follows another's ticket at the cost of two system calls a look."""
+    """Follows another's ticket at the cost of a few system calls a look."""
 
     def __init__(self, folder: str, name: str) -> None:
         self._descriptor = open_shared(os.path.join(folder, name))
+        self._size = 0 if self._descriptor is None else os.fstat(self._descriptor).st_size
 
     def is_waiting(self) -> bool:
-        return self._descriptor is not None and _is_live(self._descriptor)
+        """And for the same thing: a reservation or its user's limit may have let others past it."""
+        descriptor = self._descriptor
+        return descriptor is not None and os.fstat(descriptor).st_size == self._size and _is_live(descriptor)
 
     def close(self) -> None:
         if self._descriptor is not None:
