@@ -34,7 +34,6 @@ from gpuprofile.jobs.keeper import Ending
 from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.slurm import SlurmRequest
 from gpuprofile.jobs.stopping import Stopped, stop_on_signals
-from gpuprofile.profiles.quantities import parse_duration
 from gpuprofile.selection.requests import Request
 
 CANCELLED = 143  # as after a `kill`
@@ -50,7 +49,7 @@ CANCELLED = 143  # as after a `kill`
     DETACH,
     option("--retries", "N", "Try a failed job again, on another card.", type=number(0, 100), default=0),
     option("--max-gpus", "N", "Use at most this many cards.", type=number(1, 1_000_000)),
-    *key_options("timeout"),
+    *key_options(),
     SLURM,
 )
 def batch(
@@ -67,27 +66,25 @@ def batch(
     slurm: list[str] | None,
 ) -> None:
     """Run many commands, spread over the cards as they come free: batch auto jobs.txt"""
-    timeout = keys.get("timeout")
     jobs = _jobs(file, grid, command)
     journal = Journal(logs or default_folder(file, command))
-    if slurm is not None and timeout is not None:
+    if slurm is not None and "timeout" in keys:
         raise UsageError("--timeout does not apply to a job array", hint="Slurm's own --deadline")
     if detach:
         check_detachable()
     stop_on_signals()
     with Machine() as machine:
-        patience = None if timeout is None else parse_duration(timeout)
         runner = (
-            slurm_array.SlurmSweep(SlurmRequest(device, slurm, as_pool=True), max_gpus)
+            slurm_array.SlurmSweep(SlurmRequest(device, keys, slurm, as_pool=True), max_gpus)
             if slurm is not None
-            else sweep.Sweep(Request(device, os.environ, machine), jobs, max_gpus, patience)
+            else sweep.Sweep(Request(device, os.environ, machine, keys), jobs, max_gpus)
         )
         for warning in warnings_about(jobs):
             warn(warning)
         if handover := take_folder(journal, jobs, resume):
             added = f"{handover.added} new job{'' if handover.added == 1 else 's'}"
             tell(
-                f"Sweep {handover.sweep.id} is running, and has taken {added}. Its own device and options hold."
+                f"Sweep {handover.sweep.id} is running, and has taken {added}. It keeps its own device and options."
             )
             show(handover.sweep.id)
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuprofile.cli.live import console, text
 from gpuprofile.cli.output import Piece, show, show_json, show_table, tell
-from gpuprofile.cli.parameters import COMMAND, DEVICE_HELP, JSON, argument, number, option, takes
+from gpuprofile.cli.parameters import COMMAND, DEVICE_HELP, JSON, argument, key_options, number, option, takes
 from gpuprofile.errors import UsageError
 from gpuprofile.jobs import compare as contest
 from gpuprofile.jobs.compare import Contender, is_tie, speedup
@@ -20,9 +20,12 @@ BAR = 14
     COMMAND,
     option("--runs", "N", "Timed runs on each device. Default: 3.", type=number(1, 10_000), default=3),
     option("--warmup", "N", "Untimed runs before them. Default: 1.", type=number(0, 10_000), default=1),
+    *key_options("memory", "require", "pool", "min_free", "jobs_per_gpu", "timeout"),
     JSON,
 )
-def compare(devices: list[str], command: list[str], runs: int, warmup: int, as_json: bool) -> None:
+def compare(
+    devices: list[str], command: list[str], runs: int, warmup: int, keys: dict[str, Any], as_json: bool
+) -> None:
     """Time a command on several devices: compare cpu gpu:0 -- python train.py"""
     if len(devices) < 2 or not command:
         hint = "gpuprofile compare cpu gpu:0 -- python train.py"
@@ -41,7 +44,7 @@ def compare(devices: list[str], command: list[str], runs: int, warmup: int, as_j
                 tell(f"{step} on {selector}")
 
         try:
-            contenders = contest.compare(devices, command, runs, warmup, starting)
+            contenders = contest.compare(devices, keys, command, runs, warmup, starting)
         except Stopped as stop:
             sys.exit(stop.status)
     for contender in contenders:

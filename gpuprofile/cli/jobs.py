@@ -63,10 +63,11 @@ def _progress(report: RecordReport) -> dict[str, int]:
 
 def _json(report: RecordReport) -> list[dict[str, Any]]:
     def entry(job: JobReport) -> dict[str, Any]:
-        fields = ("id", "state", "command", "cards", "status", "log", "started", "ended", "note")
+        fields = ("id", "state", "command", "status", "log", "started", "ended", "note")
         sweep, is_in_sweep, _ = job.id.partition(".")
         return {
             **{name: getattr(job, name) for name in fields},
+            "cards": [label for label in job.cards if ":" in label],  # cpu is none
             "folder": report.folder,
             "sweep": sweep if is_in_sweep else None,
             "progress": _progress(report) if report.logs and job is report.own else None,

@@ -2,7 +2,7 @@
 
 import os
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuprofile.hardware.machine import Machine
@@ -73,6 +73,7 @@ def is_tie(one: Contender, other: Contender) -> bool:
 
 def compare(
     spellings: Sequence[str],
+    keys: Mapping[str, object],
     command: Sequence[str],
     runs: int,
     warmups: int,
@@ -80,7 +81,7 @@ def compare(
 ) -> list[Contender]:
     """`starting` is told the selector and the round of each run."""
     with Machine() as machine:
-        requests = [Request(spelling, os.environ, machine) for spelling in spellings]
+        requests = [_request(spelling, keys, machine) for spelling in spellings]
         said: set[str] = set()
         launchers = [Launcher(request, command, said) for request in requests]
         for request in requests:
@@ -97,6 +98,11 @@ def compare(
                     contender.runs.append(_run_once(launcher, machine, busy, earlier))
                     earlier |= contender.runs[-1].pids
         return contenders
+
+
+def _request(spelling: str, keys: Mapping[str, object], machine: Machine) -> Request:
+    """A script that picked other cards would be timed under the wrong name, so every device is strict."""
+    return Request(spelling, os.environ, machine, {**keys, "strict": True})
 
 
 def _run_once(launcher: Launcher, machine: Machine, busy: set[str], earlier: set[int]) -> Run:

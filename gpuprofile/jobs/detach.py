@@ -63,13 +63,13 @@ def leave_terminal(record: JobRecord) -> None:
             os.close(descriptor)
 
 
-def run_when_granted(launcher: Launcher, timeout: float | None) -> NoReturn:
+def run_when_granted(launcher: Launcher) -> NoReturn:
     request = launcher.request
 
     def wait_for_cards(record: JobRecord) -> Ready:
         way_out = f"To give up: gpuprofile cancel {record.id}"
         with request.machine:
-            outcome, claim = request.grant(" ".join(launcher.command), timeout, way_out)
+            outcome, claim = request.grant(" ".join(launcher.command), None, way_out)
             labels = [card.label for card in request.cards(outcome)] if claim else [str(request.selector)]
             return Ready(*launcher.prepare(outcome), labels, claim)
 

@@ -1,10 +1,12 @@
 """From a granted request to the command line and the environment that a job starts with."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuprofile.errors import UnavailableError
+from gpuprofile.integrations.run_reach import reaching_variables
 from gpuprofile.jobs.containers import WRAPPERS, beyond_reach, read_container_run
+from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.text import say
 from gpuprofile.startup.values import Outcome, changed
@@ -52,9 +54,23 @@ class Launcher:
                 )
         elif self.request.selector.kind != "unmanaged" and (warning := beyond_reach(command)):
             notes.append(warning)
+        if not self.container and (self.request.selector.kind != "unmanaged" or outcome.choice.keys):
+            environ |= reaching_variables(environ)
         for note in notes:
             self._say_once(note)
         return command, environ
+
+
+def options_for_inner_run(keys: Mapping[str, str]) -> list[str]:
+    """Those of the keys that still matter once a job has its cards, as options of `run`."""
+    options = []
+    for name, text in keys.items():
+        key = PROFILE_KEYS.get(name)
+        if key and key.survives_mask and key.write:
+            options.append(
+                f"--{name}={key.write(text)}" if key.metavar else f"--{name}" if text else f"--no-{name}"
+            )
+    return options
 
 
 def _require(outcome: Outcome, environ: dict[str, str]) -> None:

@@ -29,18 +29,19 @@ class CommandError(GpuProfileError):
 
 
 def run(
-    spelling: str, command: Sequence[str], timeout: float | None, machine: Machine, detach: bool = False
+    spelling: str | None, keys: Mapping[str, object], command: Sequence[str], machine: Machine, detach: bool
 ) -> NoReturn:
+    """With no `spelling`, under whatever is in force."""
     with machine:
-        request = Request(spelling, os.environ, machine)
+        request = Request(spelling, os.environ, machine, keys)
         launcher = Launcher(request, command)
         check_findable(command[0], request.extras)
         if detach:
             from gpuprofile.jobs.detach import run_when_granted
 
-            run_when_granted(launcher, timeout)
+            run_when_granted(launcher)
         way_out = "To go on without a card: gpuprofile run cpu"
-        outcome, claim = request.grant(" ".join(command), timeout, way_out)
+        outcome, claim = request.grant(" ".join(command), None, way_out)
         command, environ = launcher.prepare(outcome)
     if claim:
         claim.keep_across_exec()

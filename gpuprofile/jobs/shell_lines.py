@@ -126,7 +126,7 @@ def _in_foreground(command: str) -> str:
 def surprise_in(command: str) -> str | None:
     """How the command will not do what its writer may expect of it."""
     if "=" in command and (match := _OWN_MASK.search(command)):
-        return f"sets {match[1]} itself, and so leaves the card it is given (try: remove that)"
+        return f"sets {match[1]} itself, and so may leave the card it is given (try: remove that)"
     syntax = _syntax(command).rstrip() if sys.platform != "win32" else ""
     if _ONLY_SETS_UP.fullmatch(syntax):
         return "changes nothing for the others, since each has its own shell (try: do that before batch)"

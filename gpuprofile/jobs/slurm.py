@@ -4,14 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NoReturn
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs.detach import Ready, run_detached
+from gpuprofile.integrations.launcher import launcher
+from gpuprofile.integrations.run_reach import reaching_variables
+from gpuprofile.jobs.launch import options_for_inner_run
 from gpuprofile.jobs.run import become
+from gpuprofile.profiles.keys import parse_keys
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
 from gpuprofile.selection.resolver import Resolver, selector_of
@@ -50,11 +53,13 @@ def call_slurm(*command: str, environ: dict[str, str] | None = None, script: str
 class SlurmRequest:
     """`options` and `environ` are for srun or sbatch, and `prefix` goes before the command."""
 
-    def __init__(self, spelling: str, user_options: Sequence[str], as_pool: bool = False) -> None:
+    def __init__(
+        self, spelling: str, keys: Mapping[str, object], user_options: Sequence[str], as_pool: bool = False
+    ) -> None:
         """`as_pool` is for a sweep, where a fixed selection means one card a job."""
-        sources = Sources(files_here())
+        sources, given = Sources(files_here()), parse_keys(keys)
         resolver = Resolver(sources, Machine())
-        plan = resolver.plan(sources.spelled("run", spelling), with_device=False)
+        plan = resolver.plan(sources.spelled("run", spelling, given), with_device=False)
         self.selector = selector_of(plan.choice)
         self.timeout = plan.choice.timeout
         self.listed = len(self.selector.items) if self.selector.kind == "cards" else None
@@ -68,10 +73,15 @@ class SlurmRequest:
         self.options = [*user_options, *([f"--gres={','.join(ours + gres)}"] if ours else [])]
         # Slurm removes the mask of a job with no GPU, which hides nothing unless the node confines devices.
         self.prefix = ["env", f"{CUDA}=-1"] if self.selector.kind == "cpu" and not own_request else []
-        # With the variable, hooked Pythons in the job apply the profile's other keys.
+        if inner := options_for_inner_run(given):
+            self.prefix += [launcher(), "run", *inner, "--"]
+        for name in sorted(given.keys() & {"pool", "min_free", "jobs_per_gpu"}):
+            say(f"Slurm chooses the cards, so --{name.replace('_', '-')} does not apply")
+        # With the variable, Pythons in the job apply the profile's other keys.
         environ = {**os.environ, "GPUPROFILE": spelling}
         outcome = decide(flow.read(environ, resolver, spelling), Answer([plan]), os.getpid())
         self.environ = changed(environ, outcome.changes)
+        self.environ |= reaching_variables(self.environ)
         self.environ[STATE] = write_record(read_record(self.environ).replace(hold=None)) or ""
 
     def _gres(self, selector: Selector) -> list[str]:
@@ -102,13 +112,14 @@ def _gpu_type(selector: Selector) -> str:
 
 
 def run_on_slurm(
-    spelling: str, command: Sequence[str], timeout: float | None, options: Sequence[str], detach: bool = False
+    spelling: str, keys: Mapping[str, object], command: Sequence[str], options: Sequence[str], detach: bool
 ) -> NoReturn:
     _check_installed("srun")
-    request = SlurmRequest(spelling, options)
-    timeout = request.timeout if timeout is None else timeout
-    patience = [] if timeout is None else [f"--immediate={max(round(timeout), 1)}"]
+    request = SlurmRequest(spelling, keys, options)
+    patience = [] if request.timeout is None else [f"--immediate={max(round(request.timeout), 1)}"]
     srun = ["srun", *patience, *request.options, *request.prefix, *command]
     if detach:
+        from gpuprofile.jobs.detach import Ready, run_detached
+
         run_detached(command, lambda record: Ready(srun, request.environ, ["slurm"]))
     become(srun, request.environ)

@@ -22,15 +22,17 @@ from gpuprofile.jobs.failures import TRIES_AGAIN
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal, Result, Start
 from gpuprofile.jobs.keeper import Ending, Receipt, shell_status, start_kept
-from gpuprofile.jobs.launch import Launcher
+from gpuprofile.jobs.launch import Launcher, options_for_inner_run
 from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.run import CommandError, check_findable
 from gpuprofile.jobs.shell_lines import shell_command
 from gpuprofile.jobs.stopping import end_jobs, undisturbed
+from gpuprofile.selection.pool import CardPool
 from gpuprofile.selection.requests import Request
+from gpuprofile.selection.resolver import OTHERWISE
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker
-from gpuprofile.startup.text import duration
+from gpuprofile.startup.text import duration, say
 
 LOOK_EVERY = 0.25  # seconds, for requests from other terminals
 PAUSE_AFTER_TROUBLE = 1.0
@@ -88,11 +90,8 @@ def _hand_back(receipt: Receipt, ending: Ending) -> None:
 class Sweep:
     """Raises at once if no job could ever start. It queues for one job at a time, so others get their turn."""
 
-    def __init__(
-        self, request: Request, jobs: Sequence[Job], max_gpus: int | None, timeout: float | None
-    ) -> None:
+    def __init__(self, request: Request, jobs: Sequence[Job], max_gpus: int | None) -> None:
         self.request = request
-        self.timeout = request.timeout(timeout)
         self._running: dict[Task, Running] = {}
         self._a_job_ended = threading.Event()
         self._said: set[str] = set()
@@ -100,29 +99,46 @@ class Sweep:
         self._max_gpus = max_gpus
         self._bad_cards = BadCards()
         self._labels: dict[str, str] = {}
-        self._pool = request.pool() if request.selector.kind not in ("cpu", "unmanaged") else None
-        self._picker = None
+        self._pool: CardPool | None = None
+        self._picker: Picker | None = None
         if len(programs := {job.command[0] for job in jobs if isinstance(job.command, list)}) == 1:
             check_findable(programs.pop(), request.extras)
         Launcher(request, self._arguments(jobs[0]), self._said)
-        if self._pool:
+        if OTHERWISE not in request.choice.keys:
+            self._open_pool()
+
+    def _open_pool(self) -> None:
+        if self.request.selector.kind not in ("cpu", "unmanaged"):
+            self._pool = self.request.pool()
             self._pool.check()
-            check_max_gpus(max_gpus, self._pool.need)
+            check_max_gpus(self._max_gpus, self._pool.need)
+            for warning in self._pool.warnings():
+                say(warning)
             try:
                 self._picker = Picker(self._pool, "gpuprofile batch")
             except ClaimsError as error:
                 raise UnavailableError(str(error)) from None
+
+    def _settle_alternatives(self) -> None:
+        """Once for all jobs: with `auto or cpu`, none goes to the CPU because its siblings have the cards."""
+        if OTHERWISE in self.request.choice.keys:
+            way_out = "After its timeout, the sweep takes the next alternative"
+            if not self._running and (granted := self.request.settle("gpuprofile batch", None, way_out)):
+                granted[1].close()
+            self._open_pool()
 
     def _arguments(self, job: Job) -> list[str]:
         if isinstance(job.command, list) or not engines_in(job.command):
             return job.arguments
         # Under the job's claim, an auto gets exactly the job's cards.
         spelling = "auto" if self.request.selector.names_cards else self.request.spelling
-        return shell_command(through_run(job.command, [launcher(), "run", spelling, "--"]))
+        options = options_for_inner_run(self.request.choice.keys)
+        return shell_command(through_run(job.command, [launcher(), "run", spelling, *options, "--"]))
 
     def run(self, agenda: Agenda) -> None:
         try:
             self._take_over(agenda)
+            self._settle_alternatives()
             self._work_through(agenda)
         except KeyboardInterrupt:
             self._stop_all(agenda)
@@ -171,7 +187,7 @@ class Sweep:
                     if isinstance(error, OSError) and agenda.journal.fills_its_disk():
                         self._give_up_after(OWN_LOGS_PATIENCE, time.monotonic() - idle_since, agenda)
                 if not look_now or not_before > time.monotonic():
-                    self._give_up_after(self.timeout, time.monotonic() - idle_since, agenda)
+                    self._give_up_after(self.request.choice.timeout, time.monotonic() - idle_since, agenda)
             self._a_job_ended.wait(min(self._picker.interval, LOOK_EVERY) if self._picker else LOOK_EVERY)
 
     def _give_up_after(self, patience: float | None, waited: float, agenda: Agenda) -> None:

@@ -77,7 +77,7 @@ class Request:
     def timeout(self, given: float | None) -> float | None:
         return self.choice.timeout if given is None else given
 
-    def grant(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim | None]:
+    def settle(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim] | None:
         """An `auto` with alternatives waits no longer than its timeout says, and then becomes the next one."""
         while OTHERWISE in self.choice.keys:
             try:
@@ -87,6 +87,11 @@ class Request:
                 return self.with_cards(pool, claim), claim
             except (ClaimsError, DriverError, UnavailableError):
                 self._take(self.situation.resolver.with_masks(self.plan, self.bounds))
+        return None
+
+    def grant(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim | None]:
+        if granted := self.settle(program, timeout, way_out):
+            return granted
         if self.selector.kind == "auto":
             pool = self.pool()
             if self._is_stored and not pool.cards and not self.choice.require:  # as in a Python

@@ -104,6 +104,13 @@ def test_run_asks_for_as_many_cards_as_the_selector_means_unless_the_user_asks(s
     assert slurm.gp("run", "--slurm", *words.split(), "--", "printenv", MASK).stdout == f"{mask}\n"
 
 
+def test_profile_keys_before_slurm_reach_the_job(slurm):
+    words = ["run", "auto:2", "--memory", "2GiB", "--pool", "gpu:7", "--slurm", "--"]
+    done = slurm.gp(*words, "printenv", MASK, "GPUPROFILE_STATE")
+    assert (done.stdout.splitlines()[0], f"memory={2 << 30}" in done.stdout) == ("0,1", True)
+    assert "--pool does not apply" in done.stderr
+
+
 def test_a_model_that_the_cluster_does_not_name_is_refused(slurm):
     assert "names no GPU types" in slurm.gp("run", "gpu:A100", "--slurm", "--", "true", status=125).stderr
 

@@ -12,6 +12,7 @@ import pytest
         ("auto --slurm --gres=none", "--gres=none"),
         ("--slurm -p main -c4 --pty auto", "-p main -c4 --pty --gres=gpu:1"),
         ("auto --slurm --timeout 2m", "--immediate=120 --gres=gpu:1"),
+        ("auto --slurm --mem 4G --requeue --pool p", "--mem 4G --requeue --pool p --gres=gpu:1"),
         ("patient --slurm", "--immediate=3600 --gres=gpu:1"),
     ],
 )
