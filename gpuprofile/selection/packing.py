@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.processes import lineage
-from gpuprofile.selection.busy import NOISE
+from gpuprofile.selection.busy import NOISE, foreign_processes
 from gpuprofile.startup.queue.claims import Holder
 from gpuprofile.startup.values import Choice
 
@@ -28,9 +28,17 @@ def unpromised(card: Card, holders: Sequence[Holder]) -> int | None:
     promised, used = sum(holder.memory for holder in holders), card.memory_used or 0
     if card.processes is None or any(process.memory is None for process in card.computing):
         return capacity(card) - max(promised, used - NOISE)
-    families = [(lineage(process.pid), process.memory or 0) for process in card.computing] if promised else []
-    still_to_come = sum(
-        max(holder.memory - sum(size for family, size in families if not family.isdisjoint(holder.pids)), 0)
-        for holder in holders
-    )
-    return capacity(card) - max(promised, used - NOISE + still_to_come)
+    return capacity(card) - max(promised, used - NOISE + (_still_to_come(card, holders) if promised else 0))
+
+
+def _still_to_come(card: Card, holders: Sequence[Holder]) -> int:
+    """How far the holders are from their promises."""
+    pids = [pid for holder in holders for pid in holder.pids]
+    strangers = foreign_processes(card.computing, pids)
+    own = [(lineage(one.pid), one.memory or 0) for one in card.computing if one not in strangers]
+    to_come = 0
+    for holder in holders:
+        has = sum(size for family, size in own if not family.isdisjoint(holder.pids))
+        to_come += max(holder.memory - has, 0)
+    in_containers = sum(size for family, size in own if family.isdisjoint(pids))
+    return max(to_come - in_containers, 0)

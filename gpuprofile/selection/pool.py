@@ -59,9 +59,16 @@ class CardPool:
         self.min_free = choice.min_free
         self.user = user_name()
         self.parents = self._live_parents(held_claims(self.folder)) if bounds.claim else {}
+        self._inherited = set(self.parents)  # it stays on these cards even if their claim ends
         self.why_none = "this machine has no usable card"
         self._fixed = fixed
-        self._policy = self._read_policy(sources)
+        self._policy, self._policy_problems = Policy(), []
+        try:
+            self._policy = self._read_policy(sources)
+        except GpuProfileError as error:
+            if fixed is None:
+                raise
+            self._policy_problems = [f"reservations are not known: {error}"]  # named cards are used anyway
         self._system_store = sources.files.get("system")
         self._find_cards()
         # A sweep that names only reserved cards means it, as `run` does.
@@ -79,7 +86,9 @@ class CardPool:
         return Policy() if self.parents or self.bounds.job else Policy(sources, self.machine.inventory)
 
     def _refresh(self, held: dict[str, list[Holder]]) -> None:
-        parents, sources = self._live_parents(held), Sources(files_here())
+        # Once the ancestor has let go of any card, all of them are waited for like anyone else's.
+        parents = self.parents if self.parents.keys() <= self._live_parents(held).keys() else {}
+        sources = Sources(files_here())
         if (parents, sources.files.get("system")) == (self.parents, self._system_store):
             return
         self.parents, self._system_store = parents, sources.files.get("system")
@@ -106,11 +115,11 @@ class CardPool:
 
     def warnings(self) -> list[str]:
         """Why each of the cards that the user has named is reserved."""
-        return list(self._reserved().values()) if self._fixed else []
+        return [*self._policy_problems, *self._reserved().values()] if self._fixed else []
 
     def _narrow(self, inventory: Inventory) -> None:
-        if self.parents:
-            self.cards = [card for card in inventory.cards if card.key in self.parents and card.usable]
+        if self._inherited:
+            self.cards = [card for card in inventory.cards if card.key in self._inherited and card.usable]
             return
         inside = allocation.cards_within(self.bounds, self.machine)
         pooled = None if self.bounds.job else self.choice.pool

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from gpuprofile.errors import DriverError, FileError, UnavailableError
+from gpuprofile.errors import DriverError, UnavailableError
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
@@ -109,10 +109,7 @@ class Request:
             driver = self.machine.inventory.driver
             why = driver.trouble if driver.state != "works" else f"CUDA rejects your {ORDER}"
             return self._unclaimed_since(f"{self.selector} is not checked: {why}"), None
-        try:
-            claim = claim_if_free(pool.terms(), program)
-        except FileError as error:  # a broken system store must not stop a job that names its cards
-            return self._unclaimed_since(f"no card is claimed: {error}"), None
+        claim = claim_if_free(pool.terms(), program)
         outcome = self.outcome(self.plan.replace(claim=claim.claimed()))
         return outcome.replace(notes=[*outcome.notes, *claim.notes]), claim
 

@@ -82,6 +82,7 @@ def test_a_reservation_written_by_hand_counts_and_a_damaged_one_is_reported(serv
     server.gp("reserve", "gpu:0")
     assert at_once(server) == "5"
     server.write(server.system_store, '[[reservations]]\ncards = "gpu:2"\nuntil = "soon"\n')
+    assert "reservations are not known" in server.gp("run", "gpu:2", "--", "true").stderr
     for command in (["devices"], ["status"], ["run", "auto", "--", "true"], ["reserve", "gpu:7"]):
         assert "'soon' is not a time" in server.gp(*command, status=None).stderr
 

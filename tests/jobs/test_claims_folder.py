@@ -3,13 +3,15 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import stat
 import threading
 
 import pytest
 
 from gpuprofile.startup.formats import write_fields
-from support.queueing import at_once, claimed, hold
+from support.queueing import at_once, claimed, finish, hold, waits
+from support.world import eventually
 
 
 @pytest.fixture
@@ -142,3 +144,15 @@ def test_an_unusable_folder_stops_auto_with_advice_and_spares_named_cards(server
     assert "it is not a folder" in said
     assert "GPUPROFILE_CLAIMS_DIR" in said
     assert (at_once(server, "gpu:2"), claimed(server)) == ("2", [])
+
+
+def test_claims_and_places_in_the_queue_outlive_a_cleaner(server):
+    holder, _ = hold(server, "auto"), hold(server, "auto:2")
+    first, second = waits(server.job("auto")), waits(server.job("auto"))
+    server.claims.rename(server.root / "bin-bag")
+    shutil.rmtree(server.root / "bin-bag")
+    eventually(lambda: [entry["pid"] for entry in server.json("devices")["queue"]] == [first.pid, second.pid])
+    [claim] = server.json("devices")["cards"][2]["claims"]
+    assert (claim["pid"], claim["command"], claimed(server)) == (holder.pid, "cat", [2, 5, 7])
+    finish(holder)
+    assert (server.indices(first), second.out()) == ("2", "")

@@ -1,5 +1,6 @@
 """Waiting in order, and the limit for each user."""
 
+import re
 import signal
 
 from support.queueing import at_once, finish, hold, kill, waits
@@ -114,3 +115,30 @@ def test_a_user_cannot_lift_the_limit_in_their_own_store(server):
     server.write(server.system_store, "max_gpus_per_user = 1")
     server.write(server.store, "max_gpus_per_user = 8")
     assert "limit of 1" in server.gp("run", "auto:2", "--", "true", status=125).stderr
+
+
+def test_a_job_that_waits_beside_a_free_card_is_told_who_is_ahead(server):
+    hold(server, "auto:2")
+    large = waits(server.job("auto:3"))
+    said = server.gp("run", "auto", "--timeout", "0", "--", "true", status=125).stderr
+    assert re.search(rf"gpu:7 is kept for \S+ \(pid {large.pid}, .*\), who is ahead and wants 3", said)
+
+
+def test_a_share_whose_claim_has_ended_waits_for_that_card_like_anyone(server):
+    launch = """
+        from subprocess import PIPE, Popen
+        share = ["gpuprofile", "run", "auto", "--", "sh", "-c", "cuda-devices; exec cat"]
+        first = Popen(share, stdin=PIPE, stdout=PIPE)
+        first.stdout.readline()
+        Popen(share).wait()
+    """
+    launcher = waits(server.start("gpuprofile", "run", "auto", "--", "python", server.write("go.py", launch)))
+    stranger = hold(server, "gpu:2")
+    launcher.kill()  # which ends the first share too
+    eventually(
+        lambda: [claim["pid"] for claim in server.json("devices")["cards"][2]["claims"]] == [stranger.pid]
+    )
+    assert at_once(server) == "5"
+    assert not launcher.out()
+    finish(stranger)
+    assert server.indices(launcher) == "2"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import combinations, islice
 
 from .. import USER
 from ..values import Value
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .remote import Survey
     from .tickets import Waiter
 
+MOST_SETS = 13000  # every choice among 16 cards
 PASS_AFTER = 3.0  # how long a waiter may leave unclaimed a card that would serve it
 
 
@@ -28,17 +30,13 @@ def best(free: Sequence[str], need: int, survey: Survey) -> list[str]:
     if len(measured) < need:
         return alike[:need]
 
-    def spread(cards: list[str]) -> int:
-        return sum(distances[one][other] for one in cards for other in cards if one != other)
+    def spread(cards: Sequence[str]) -> tuple[int, int]:
+        """How many pairs are not joined by NVLink, and then how far apart those are."""
+        steps = [distances[one][other] for one, other in combinations(cards, 2)]
+        return len(steps) - steps.count(0), sum(steps)
 
-    def grown_from(first: str) -> list[str]:
-        cards = [first]
-        while len(cards) < need:
-            rest = [key for key in measured if key not in cards]
-            cards.append(min(rest, key=lambda key: sum(distances[key][card] for card in cards)))
-        return cards
-
-    return min(map(grown_from, measured), key=spread)
+    nearest = min(islice(combinations(measured, need), MOST_SETS), key=spread)
+    return list(nearest)
 
 
 def cards_used(user: str, held: Held, survey: Survey) -> set[str]:
