@@ -13,13 +13,17 @@ from gpuprofile.textfile import tilde
 if TYPE_CHECKING:
     from gpuprofile.doctor.facts import Facts
     from gpuprofile.doctor.findings import Finding
+    from gpuprofile.doctor.messages.log import Log
 
 _KEYS = ("code", "severity", "message", "evidence", "fix", "command", "framework", "line", "cell")
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 
 
 @takes(
-    argument("script", "A .py, .ipynb or .sh file. It is read, never run.", nargs="?"),
+    argument(
+        "script", "A .py, .ipynb or .sh file, which is never run; or a log, or - for a pipe.", nargs="?"
+    ),
+    option("--error", "TEXT", "Find the cause of this error message."),
     option("--python", "PATH", "Examine this Python or environment, not the one on PATH."),
     flag("--probe", "Also import each framework and run one small operation."),
     option("--save", "FILE", "Write the facts to a file, for a bug report."),
@@ -27,7 +31,13 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
     JSON,
 )
 def doctor(
-    script: str | None, python: str | None, probe: bool, save: str | None, saved: str | None, as_json: bool
+    script: str | None,
+    error: str | None,
+    python: str | None,
+    probe: bool,
+    save: str | None,
+    saved: str | None,
+    as_json: bool,
 ) -> None:
     """Say why the GPU is not used, and what fixes it."""
     if saved is not None and (python is not None or probe):
@@ -35,6 +45,7 @@ def doctor(
         raise UsageError(f"{option} examines this machine, and --from another", hint=f"leave out {option}")
     if "" in (script, python, save, saved):
         raise UsageError("a path is empty", hint="gpuprofile doctor --help")
+    script, log = _script_and_log(script, error, saved)
     facts, unparsed = _facts(script, python, probe, saved, as_json)
     if save is not None:
         from gpuprofile.doctor.saved import save as save_facts
@@ -45,16 +56,45 @@ def doctor(
     from gpuprofile.doctor.diagnosis import diagnose
     from gpuprofile.doctor.summary import summary
 
-    findings = diagnose(facts)
+    if log:
+        from gpuprofile.doctor.messages.causes import explain
+
+        findings = explain(facts, log)
+    else:
+        findings = diagnose(facts)
     if as_json:
         found = [{"what": label, "found": text} for label, text in summary(facts)]
         show_json({"findings": [{key: getattr(f, key) for key in _KEYS} for f in findings], "summary": found})
     else:
-        _show(findings, summary(facts), facts.script.name if facts.script else "")
+        _show(findings, summary(facts), facts.script.name if facts.script else "", has_log=bool(log))
     if unparsed:
         raise unparsed
     if any(finding.is_error for finding in findings):
         sys.exit(1)
+
+
+def _script_and_log(
+    path: str | None, error: str | None, saved: str | None
+) -> tuple[str | None, "Log | None"]:
+    """A log is read to its end before the machine is examined, so that its program has left the card."""
+    from gpuprofile.doctor.scripts.kinds import kind_of
+
+    script = path if path and kind_of(path) else None
+    if path == script and error is None:
+        return script, None
+    from gpuprofile.doctor.messages.log import read_error, read_log
+
+    if error is not None and path != script:
+        raise UsageError(
+            f"{tilde(str(path))} is not a script, and --error is given too", hint="give a log or --error"
+        )
+    if error is not None and not error.strip():
+        raise UsageError("the error is empty", hint="--error 'CUDA error: out of memory'")
+    if path == saved == "-":
+        raise UsageError("the log and --from cannot both be standard input", hint="name a file for one")
+    if path == "-" and os.isatty(0):
+        tell("Paste the error, and then press Ctrl-D (on Windows, Ctrl-Z and Enter).")
+    return script, read_log(str(path)) if error is None else read_error(error)
 
 
 def _facts(
@@ -91,8 +131,8 @@ def _load(saved: str, script: str | None) -> "Facts":
     return facts._replace(script=read_script(script, facts.host.system)) if script else facts
 
 
-def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str) -> None:
-    if all(finding.severity == "note" for finding in findings):
+def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str, has_log: bool) -> None:
+    if not has_log and all(finding.severity == "note" for finding in findings):
         show(("Nothing wrong was found." if findings else "All clear.", "bold green"))
         show()
     for finding in findings:

@@ -28,6 +28,7 @@ CODES = (
     "gpu-too-old",
     "gpu-too-new",
     "cpu-build",
+    "build-mismatch",
     "driver-too-old",
     "library-missing",
     "library-version",
@@ -42,6 +43,13 @@ CODES = (
     "script-mask-missing-card",
     "script-mask-ineffective",
     "script-device-index",
+    "script-stays-on-cpu",
+    "script-wrong-backend",
+    "out-of-memory",
+    "cuda-after-fork",
+    "shared-memory-full",
+    "program-error",
+    "harmless-message",
     "not-known",
 )
 

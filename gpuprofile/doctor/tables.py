@@ -20,7 +20,7 @@ Numbers = tuple[int, ...]
 Fit = Literal["runs", "ptx", "too-old", "too-new"]
 
 
-def _table(name: str) -> dict[str, Any]:
+def table(name: str) -> dict[str, Any]:
     with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
         return tomllib.load(file)
 
@@ -34,7 +34,7 @@ def numbers(version: str | None) -> Numbers:
         return ()
 
 
-CUDA, RELEASES = _table("cuda"), _table("releases")
+CUDA, RELEASES = table("cuda"), table("releases")
 OLDEST_CAPABILITY = numbers(CUDA["cards"]["oldest_for_frameworks"])
 NEWEST_CAPABILITY = numbers(CUDA["cards"]["newest"])
 FIRST_NARROW_CUDNN: str = CUDA["cudnn_floor"]["from"]  # the first that leaves out the older families

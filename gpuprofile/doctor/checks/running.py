@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuprofile.doctor.advice.commands import set_variable, word
-from gpuprofile.doctor.facts import Build, Holder
+from gpuprofile.doctor.facts import Build, Facts, Holder
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene, named
 from gpuprofile.hardware.cards import Card
@@ -44,21 +44,29 @@ def _shut(card: Card) -> str | None:
     return None
 
 
+def _largest_first(facts: Facts, card: Card) -> list[tuple[Holder, int | None]]:
+    known = {holder.pid: holder for holder in facts.holders}
+    processes = sorted(card.processes or (), key=lambda process: -(process.memory or 0))
+    return [(known.get(process.pid, Holder(process.pid)), process.memory) for process in processes]
+
+
+def users_of(facts: Facts, card: Card) -> list[str]:
+    return [
+        f"pid {holder.pid}"
+        + (f" ({holder.program}{', yours' if holder.same_user else ''})" if holder.program else "")
+        + (f" holds {show_size(memory)}" if memory else " is on it")
+        for holder, memory in _largest_first(facts, card)[:4]
+    ]
+
+
 def busy(scene: Scene) -> Iterator[Finding]:
     facts, cards = scene.facts, scene.visible
     why = _shut(cards[0]) if cards and not scene.on_cpu else None
     spare = next((card for card in scene.seen_under({}) if not _shut(card)), None)
     if why is None or (scene.will_pick and spare):
         return
-    card, known = cards[0], {holder.pid: holder for holder in facts.holders}
-    processes = sorted(card.processes or (), key=lambda process: -(process.memory or 0))
-    holders = [known.get(process.pid, Holder(process.pid)) for process in processes]
-    evidence = [
-        f"pid {holder.pid}"
-        + (f" ({holder.program}{', yours' if holder.same_user else ''})" if holder.program else "")
-        + (f" holds {show_size(process.memory)}" if process.memory else " is on it")
-        for holder, process in zip(holders[:4], processes, strict=False)
-    ]
+    card = cards[0]
+    holders, evidence = [holder for holder, _ in _largest_first(facts, card)], users_of(facts, card)
     sharing = 'to share a card, give each program memory = "growth"'
     if card.compute_mode == "prohibited" and not spare:
         remedy = Remedy("allow computing on it", f"sudo nvidia-smi -i {card.index} -c DEFAULT")

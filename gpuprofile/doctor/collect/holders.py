@@ -1,4 +1,4 @@
-"""Who is on the cards that have no room."""
+"""Who is on the cards that are in use."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ def read_holders(cards: Sequence[Card], environ: Mapping[str, str], asker: int) 
     crowded = [
         card
         for card in cards
-        if card.compute_mode == "exclusive" or 2 * (card.memory_used or 0) > (card.memory_total or 0)
+        if card.compute_mode == "exclusive" or 20 * (card.memory_used or 0) > (card.memory_total or 0)
     ]
     pids = dict.fromkeys(process.pid for card in crowded for process in card.processes or ())
     if not pids:

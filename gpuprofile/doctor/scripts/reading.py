@@ -1,10 +1,8 @@
 """Tells the kind of a script, and hands it to that kind's reader."""
 
-import os
-import re
-
 from gpuprofile.doctor.facts import Script, System
 from gpuprofile.doctor.scripts import notebook
+from gpuprofile.doctor.scripts.kinds import kind_of
 from gpuprofile.doctor.scripts.python import PythonReader
 from gpuprofile.doctor.scripts.shell import ShellReader
 from gpuprofile.doctor.scripts.trace import ScriptSyntaxError, Trace
@@ -12,7 +10,6 @@ from gpuprofile.errors import FileError
 from gpuprofile.textfile import read_text, tilde
 
 LARGEST = 256 << 20  # a notebook carries its pictures
-_SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".csh", ".sbatch", ".slurm", ".pbs")
 
 
 class UnparsedScriptError(FileError):
@@ -21,17 +18,17 @@ class UnparsedScriptError(FileError):
 
 def read_script(path: str, system: System) -> Script:
     """Raises FileError. `system` is the one that the script would run on."""
-    text, suffix = read_text(path, LARGEST), os.path.splitext(path)[1].lower()
+    text, kind = read_text(path, LARGEST), kind_of(path)
     ignores_case = system == "windows"
     try:
-        if suffix == ".ipynb":
+        if kind == "notebook":
             cells = notebook.code_cells(text)
             trace = Trace("\n".join(source for _, source in cells), ignores_case)
             notebook.read_cells(cells, trace)
-        elif suffix in (".py", ".pyw") or re.match(r"#!.*python", text):
+        elif kind == "python":
             trace = Trace(text, ignores_case)
             _read_python(text, trace)
-        elif suffix in _SHELL_SUFFIXES or re.match(r"#!.*sh\b", text):
+        elif kind == "shell":
             trace = Trace(text)
             trace.is_shell = True
             ShellReader(trace).read(text)

@@ -1,0 +1,1 @@
+"""Starts from what a program has printed: finds the known messages, and lets the facts choose the cause."""

@@ -1,0 +1,161 @@
+"""Chooses among the possible causes of a log's message, by the machine's facts."""
+
+import re
+from collections.abc import Callable
+
+from gpuprofile.doctor import tables
+from gpuprofile.doctor.checks import masks
+from gpuprofile.doctor.diagnosis import diagnose
+from gpuprofile.doctor.facts import Facts
+from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
+from gpuprofile.doctor.messages import memory
+from gpuprofile.doctor.messages.log import Log, Sighting
+from gpuprofile.doctor.messages.table import WEIGHTS
+from gpuprofile.doctor.scene import Scene, named, scene_of
+
+_OLDEST_IN_NEW_BUILDS = (7, 5)
+
+# The machines that a row's `on` can name.
+_MACHINES: dict[str, Callable[[Scene], bool]] = {
+    "apple": lambda scene: scene.facts.host.system == "macos",
+    "container": lambda scene: bool(scene.facts.host.container),
+    "old-card": lambda scene: bool(_older_than(scene, _OLDEST_IN_NEW_BUILDS)),
+    "new-card": lambda scene: bool(scene.visible) and not _older_than(scene, (7, 0)),
+}
+
+
+def explain(facts: Facts, log: Log) -> list[Finding]:
+    """The cause of the weightiest message, and then what else is wrong for the program that printed it."""
+    if not log.sightings:
+        what = f"{log.name} is empty" if log.is_empty else f"doctor knows no GPU error in {log.name}"
+        hint = "give it the program's errors too, with 2>&1" if log.is_empty else "so it names no cause"
+        found = diagnose(facts)
+        notes = [finding for finding in found if finding.severity == "note"]
+        return [*(finding for finding in found if finding not in notes), not_known(f"{what}; {hint}"), *notes]
+    weight = min((sighting.message.weight for sighting in log.sightings), key=WEIGHTS.index)
+    answers = [_answer(facts, sighting) for sighting in log.sightings if sighting.message.weight == weight]
+    cause, *rest = next((answer for answer in answers if answer[0].is_error), answers[0])
+    if cause.is_error:
+        rest = [each._replace(severity="warning") if each.is_error else each for each in rest]
+    return sorted([cause, *rest], key=lambda finding: ("error", "warning", "note").index(finding.severity))
+
+
+def _answer(facts: Facts, sighting: Sighting) -> list[Finding]:
+    """The message's cause comes first."""
+    packages = _packages(facts, sighting)
+    if packages is not None:
+        facts = facts._replace(builds=tuple(build for build in facts.builds if build.framework in packages))
+    scene, found = scene_of(facts, next(iter(facts.builds), None)), diagnose(facts)
+    for machine, keys in sighting.message.on.items():
+        if _MACHINES[machine](scene):
+            sighting = sighting._replace(message=sighting.message._replace(**keys))
+    cause = _confirmed(scene, sighting, found, is_placed=packages is not None) or _usual(scene, sighting)
+    said = ("gpu-busy", cause.code) if cause.code == "out-of-memory" else ()
+    rest = [each for each in found if each.message != cause.message and each.code not in said]
+    return [cause._replace(evidence=(f"the program said: {sighting.quote}", *cause.evidence)), *rest]
+
+
+def _packages(facts: Facts, sighting: Sighting) -> list[str] | None:
+    """Those that may have printed it, so that another one's fault is not taken for the cause."""
+    if sighting.message.package is not None:
+        return sighting.message.package
+    installed: list[str] = [build.framework for build in facts.builds]
+    for text in (sighting.line, sighting.before):
+        if named_here := [name for name in installed if re.search(rf"(?i)(?<![a-z]){re.escape(name)}", text)]:
+            return named_here
+    return None
+
+
+def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed: bool) -> Finding | None:
+    message, library = sighting.message, sighting.values.get("library", "").partition(".")[0]
+    if message.certain:
+        own = next((each for each in found if each.code == message.causes[0] and each.line), None)
+        return (own or _from_the_table(scene, sighting, message.causes[0]))._replace(severity="error")
+    if feature := _lacks_a_feature(scene, sighting):
+        return feature
+    for finding in found:
+        # Some other package's missing library explains nothing.
+        is_about_it = is_placed or library in " ".join((finding.message, *finding.evidence))
+        if finding.code in message.codes and is_about_it:
+            choose = Remedy("choose a card", "gpuprofile use gpu") if scene.on_cpu else None
+            return finding._replace(severity="error", remedy=finding.remedy or choose)
+    for code, proof in _PROOFS.items():
+        if code in message.codes and (evidence := proof(scene, sighting)) is not None:
+            return _from_the_table(scene, sighting, code, *evidence)
+    return None
+
+
+def _usual(scene: Scene, sighting: Sighting) -> Finding:
+    code = sighting.message.causes[0]
+    finding = _from_the_table(scene, sighting, code)
+    if sighting.message.weight == "noise":
+        return finding._replace(severity="note")
+    wanted = sighting.message.package
+    evidence = lines(
+        code == "script-device-index" and masks.gets(scene.visible),
+        "this is the usual cause, but nothing that doctor found here confirms it",
+        wanted and not scene.build and f"this Python has no {wanted[0]}; --python PATH examines another",
+    )
+    return finding._replace(
+        message=f"unconfirmed: {finding.message}", evidence=(*finding.evidence, *evidence), severity="warning"
+    )
+
+
+def _from_the_table(scene: Scene, sighting: Sighting, code: str, *evidence: str) -> Finding:
+    means, fix = sighting.message.worded(code)
+    finding = Finding(code, means.format_map(sighting.values), evidence, Remedy(fix) if fix else None)
+    return memory.explained(scene, sighting, finding) if code == "out-of-memory" else finding
+
+
+def _older_than(scene: Scene, capability: tuple[int, ...]) -> list[str]:
+    return [
+        f"{named(card)} has compute capability {tables.dotted(card.capability)}"
+        for card in scene.visible
+        if card.capability and card.capability < capability
+    ]
+
+
+def _lacks_a_feature(scene: Scene, sighting: Sighting) -> Finding | None:
+    stated = sighting.values.get("needs")
+    needs = divmod(int(stated), 10) if stated else tables.numbers(sighting.message.needs)
+    if older := _older_than(scene, needs):
+        return _from_the_table(
+            scene, sighting, "gpu-too-old", f"{older[0]}, and it needs {tables.dotted(needs)}"
+        )
+    return None
+
+
+def _too_few_cards(scene: Scene, sighting: Sighting) -> tuple[str, ...] | None:
+    visible, index = scene.visible, sighting.values.get("index")
+    is_narrowed = len(visible) < len(scene.seen_under({}))
+    if visible and (int(index) >= len(visible) if index else is_narrowed or len(visible) == 1):
+        numbers = [f"cuda:{number} is {named(card)}" for number, card in enumerate(visible[:4])]
+        chosen = scene.facts.setting
+        return lines(
+            *numbers, is_narrowed and f"the other cards are hidden, {chosen.chosen_by or 'by a mask'}"
+        )
+    return None
+
+
+def _driver_is_behind(scene: Scene, sighting: Sighting) -> tuple[str, ...] | None:
+    """A minor release of CUDA runs on an earlier driver, but its PTX and its images do not."""
+    driver = scene.facts.driver
+    built_for = scene.build.cuda if scene.build and "PTX" in " ".join(sighting.message.says) else None
+    wanted = sighting.values.get("cuda") or built_for
+    if driver.cuda and tables.numbers(wanted)[:2] > driver.cuda:
+        return (
+            f"driver {driver.version} is for CUDA {tables.dotted(driver.cuda)}, and this is for {wanted}",
+        )
+    return None
+
+
+def _card_is_crowded(scene: Scene, sighting: Sighting) -> tuple[str, ...] | None:
+    return () if memory.taken(memory.card_of(scene, sighting)) > 0.5 else None
+
+
+# What confirms a cause that is no fault of the machine by itself. Each gives its evidence, or None.
+_PROOFS = {
+    "script-device-index": _too_few_cards,
+    "driver-too-old": _driver_is_behind,
+    "out-of-memory": _card_is_crowded,
+}

@@ -1,0 +1,87 @@
+"""Finds the known messages in a log of any size, a piece at a time."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from gpuprofile.doctor.messages.table import MESSAGES, Message, outline, spelling
+from gpuprofile.errors import FileError
+from gpuprofile.textfile import tilde
+
+PIECE = 1 << 20
+NEAR = 4000  # characters: a long line, or the end of a traceback
+
+_SAVED_FACTS = re.compile(rb'\s*\{\s*"format": ?"gpuprofile-doctor"')
+_COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+# IPython, rich and pytest show the source around a failure, with the texts of errors that were not raised.
+_SOURCE = re.compile(r" *(?:-*> *)?\d+ {4}|\W*\d+ │| {8,}f?[\"']| {4,}raise ")
+
+
+class Sighting(NamedTuple):
+    """The first place where a log has a message."""
+
+    message: Message
+    line: str
+    quote: str  # the part of the line that is worth showing
+    before: str
+    values: dict[str, str]
+
+
+class Log(NamedTuple):
+    name: str
+    sightings: list[Sighting]  # in the table's order
+    is_empty: bool
+
+
+def read_error(text: str) -> Log:
+    return _scan(io.BytesIO(text.encode(errors="replace")), "the message")
+
+
+def read_log(path: str) -> Log:
+    """`-` is standard input. Raises FileError."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            return _scan(file, "the output" if path == "-" else tilde(path))
+    except OSError as error:
+        hint = "check the path; to give a message itself, use --error TEXT"
+        raise FileError(f"cannot read {tilde(path)}: {error.strerror}", hint=hint) from None
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    """The messages are ASCII, which every encoding spells alike but for the zero bytes of UTF-16 and UTF-32.
+
+    So a log may even mix encodings, as one does that PowerShell has added to.
+    """
+    piece = b""
+    while more := file.read(PIECE):
+        piece = _COLOURS.sub(b"", piece[-NEAR:] + (more + file.readline(NEAR)).replace(b"\0", b""))
+        yield piece
+
+
+def _scan(file: BinaryIO, name: str) -> Log:
+    is_empty = True
+    found: dict[int, Sighting] = {}
+    for piece in _pieces(file):
+        if is_empty and _SAVED_FACTS.match(piece):
+            raise FileError(f"{name} has saved facts, and is not a log", hint="gpuprofile doctor --from FILE")
+        short = outline(piece)
+        is_empty = is_empty and not piece.strip()
+        for place, message in enumerate(MESSAGES):
+            if place not in found and (sighting := next(_sightings(message, piece, short), None)):
+                found[place] = sighting
+    return Log(name, [found[place] for place in sorted(found)], is_empty)
+
+
+def _sightings(message: Message, piece: bytes, short: bytes) -> Iterator[Sighting]:
+    for pattern, parts in map(spelling, message.says):
+        if not all(part in short for part in parts):
+            continue
+        text = piece.decode(errors="ignore").replace("\r", "\n")
+        for match in re.finditer(pattern, text):
+            before, _, start = text[max(match.start() - NEAR, 0) : match.start()].rpartition("\n")
+            said = match[0] + text[match.end() : match.end() + NEAR].partition("\n")[0]
+            if not _SOURCE.match(start + said):
+                quote = " ".join(((start if len(start) < 100 else "...") + said).split())
+                quote = quote if len(quote) <= 200 else quote[:197] + "..."
+                yield Sighting(message, start + said, quote, before, match.groupdict())
