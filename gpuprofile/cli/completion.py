@@ -6,8 +6,10 @@ from itertools import pairwise
 
 from gpuprofile.cli.commands import COMMANDS, load
 from gpuprofile.cli.parameters import COMMAND, Offer
+from gpuprofile.hardware.ahead import ask_driver
 
 PATIENCE = 1.0  # for the driver
+CARD_PREFIXES = ("gpu:", "mig:", "nvidia:", "amd:", "intel:")
 
 # The hooks all ask as bash does. The others serve the scripts that 0.1.0's --install-completion wrote.
 LINES = {"complete_zsh": "compadd -- {quoted};", "complete_powershell": "{word}::: "}
@@ -51,20 +53,31 @@ def _candidates(before: list[str], begun: str) -> list[str]:
 def _offered(offer: Offer, begun: str) -> list[str]:
     if isinstance(offer, tuple):
         return list(offer)
-    from gpuprofile.hardware.machine import Machine
-    from gpuprofile.profiles.quantities import GIB
-    from gpuprofile.profiles.selectors import QUALITIES
-    from gpuprofile.selection.matching import sold_size
+    may_be_card = offer == "devices" and any(word.startswith(begun[: len(word)]) for word in CARD_PREFIXES)
+    if may_be_card:
+        ask_driver()
+
     from gpuprofile.selection.sources import BARE_QUALITIES, Sources, files_here
 
     names = Sources(files_here()).names()
     if offer == "profiles":
         return names
+    cards = _cards(with_qualities=not begun or ":" in begun) if may_be_card else []
+    return list(dict.fromkeys([*names, "cpu", "gpu", *cards, "auto", "unmanaged", *BARE_QUALITIES]))
+
+
+def _cards(with_qualities: bool) -> list[str]:
+    from gpuprofile.hardware.machine import Machine
+    from gpuprofile.profiles.quantities import GIB
+    from gpuprofile.profiles.selectors import QUALITIES
+    from gpuprofile.selection.matching import sold_size
+    from gpuprofile.selection.remembered import recall
+
     with Machine(PATIENCE) as machine:
-        usable = [card for card in machine.inventory.cards if card.usable]
-    cards = [card.label for card in usable]
+        inventory = machine.inventory
+    if inventory.driver.state == "hangs":
+        inventory = recall() or inventory
+    usable = [card for card in inventory.cards if card.usable]
     sizes = sorted({sold_size(card) // GIB for card in usable} - {0})
     qualities = [f"gpu:{word}" for word in (*QUALITIES, *(f"{size}GiB+" for size in sizes))]
-    bare = [word for word in BARE_QUALITIES if word not in names]
-    is_before_colon = begun and ":" not in begun
-    return [*names, "cpu", "gpu", *cards, "auto", "unmanaged", *([] if is_before_colon else qualities), *bare]
+    return [card.label for card in usable] + (qualities if with_qualities else [])

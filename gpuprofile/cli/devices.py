@@ -2,7 +2,6 @@
 
 from gpuprofile.cli.parameters import JSON, flag, takes
 from gpuprofile.errors import UsageError
-from gpuprofile.startup.helper import Helper
 
 
 @takes(
@@ -15,14 +14,10 @@ def devices(as_json: bool, watch: bool, prometheus: bool) -> None:
     if [as_json, watch, prometheus].count(True) > 1:
         raise UsageError("--json, --watch and --prometheus do not go together", hint="one of them")
 
-    # The driver's answer is the slowest step, so it is asked for before the rest is even imported.
-    early = Helper()
-    early.send("nvml")
-
     from gpuprofile.cli.overview import look, report
     from gpuprofile.hardware.machine import Machine
 
-    with Machine(asked=early) as machine:
+    with Machine() as machine:
         if watch:
             from gpuprofile.cli.watch import keep_showing
 

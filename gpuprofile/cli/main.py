@@ -1,5 +1,6 @@
 """The entry point. Every error is reported here."""
 
+import gc
 import os
 import sys
 
@@ -36,9 +37,25 @@ def _serve(arguments: list[str]) -> None:
 
         sys.exit(run_task(arguments[1]))
     else:
+        if _needs_driver(arguments):
+            from gpuprofile.hardware.ahead import ask_driver
+
+            ask_driver()
+
         from gpuprofile.cli.app import serve
 
         serve(arguments)
+
+
+def _needs_driver(arguments: list[str]) -> bool:
+    """As far as can be seen at a glance. A command that this passes over asks for itself."""
+    command, *words = arguments or ["status"]
+    words = words[: words.index("--")] if "--" in words else words
+    if {"--slurm", "--force", "--help", "-h"} & set(words):
+        return False
+    device = words[1:2] if command == "set" else words[:1]
+    names_cards = any(word.startswith(("auto", "gpu")) for word in device)
+    return command in ("status", "devices") or (command in ("set", "use", "run") and names_cards)
 
 
 def _exit_status(error: GpuProfileError, is_run: bool) -> int:
@@ -56,6 +73,7 @@ def main() -> "NoReturn":
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     is_run = arguments[:1] == ["run"]
+    gc.set_threshold(100_000)  # imports make tens of thousands of objects, and next to no garbage
     fork_helpers()
     try:
         try:
@@ -76,4 +94,5 @@ def main() -> "NoReturn":
             report(
                 FileError(error.strerror or str(error), origin=origin, hint="mend that and run this again")
             )
+    gc.freeze()  # which saves Python's last collection
     sys.exit(status)

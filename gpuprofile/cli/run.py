@@ -4,7 +4,6 @@ from typing import Any
 
 from gpuprofile.cli.parameters import COMMAND, DEVICE_WORDS, SLURM, flag, key_options, takes
 from gpuprofile.errors import UsageError
-from gpuprofile.startup.helper import Helper
 
 DETACH = flag("--detach", "Go on in the background, and print an id for jobs, logs and cancel.")
 
@@ -23,12 +22,7 @@ def run(
 
         run_on_slurm(spelling, keys, command, slurm, detach)
 
-    # The driver's answer is the slowest step, so it is asked for before the rest is even imported.
-    early = Helper() if spelling.startswith(("auto", "gpu")) else None
-    if early:
-        early.send("nvml")
-
     from gpuprofile.hardware.machine import Machine
     from gpuprofile.jobs import run as job
 
-    job.run(spelling if device else None, keys, command, Machine(asked=early), detach)
+    job.run(spelling if device else None, keys, command, Machine(), detach)

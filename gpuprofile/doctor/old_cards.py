@@ -8,7 +8,8 @@ from gpuprofile.hardware.cards import Card, Driver
 
 def too_old_warnings(cards: Sequence[Card], sites: Sequence[str]) -> list[str]:
     """One line for each kind among the cards that a framework in `sites` has no code for."""
-    if not any(card.capability for card in cards):
+    folders = (os.path.join(site, name) for site in sites for name in ("tensorflow", "torch", "jax"))
+    if not any(card.capability for card in cards) or not any(map(os.path.isdir, folders)):
         return []
 
     from gpuprofile.doctor.collect.builds import read_builds

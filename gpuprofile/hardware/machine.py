@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuprofile.hardware import amd, intel, sysfs
+from gpuprofile.hardware.ahead import take_asked
 from gpuprofile.hardware.cards import CUDA_ALONE, Card, Driver, Inventory, Process
 from gpuprofile.startup import CUDA, ORDER
 from gpuprofile.startup.helper import (
@@ -54,8 +55,8 @@ class Machine:
         """`asked` is a helper that has already been sent the first question."""
         self.patience = patience or driver_timeout()
         self.waiting_for = f"the GPU driver, for up to {self.patience:g} s (GPUPROFILE_DRIVER_TIMEOUT)"
-        self._helper = asked
-        self._asked = asked is not None
+        self._helper = asked or take_asked()
+        self._asked = self._helper is not None
         self._latest: Inventory | None = None
         self._fastest_first: list[str] | None = None
         self._distances: dict[tuple[int, int], int | None] | None = None

@@ -70,7 +70,7 @@ class Manifest:
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[None]:
-        from gpuprofile.profiles.editing import locked
+        from gpuprofile.profiles.locks import locked
 
         made = missing_folders(self.path)
         with locked(f"{self.path}.lock", str(self.path)):

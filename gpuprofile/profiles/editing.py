@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-import filelock
 import tomlkit
 
 from gpuprofile.errors import FileError
 from gpuprofile.profiles.document import VERSION, Document
 from gpuprofile.profiles.keys import fold
+from gpuprofile.profiles.locks import locked
 from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, folders, read_file
 from gpuprofile.startup.cache import cache_folder
 from gpuprofile.textfile import tilde, write_error, write_file
@@ -19,25 +19,6 @@ Table = MutableMapping[str, Any]
 
 # New values by key. None removes a key, and `env` maps names to values in the same way.
 Updates = Mapping[str, Any]
-
-LOCK_PATIENCE = 120
-
-
-@contextlib.contextmanager
-def locked(lock_path: str, path: str) -> Iterator[None]:
-    """Keep other writers of `path` out."""
-    try:
-        os.makedirs(os.path.dirname(lock_path), exist_ok=True)
-        lock = filelock.FileLock(lock_path, timeout=LOCK_PATIENCE)
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileError(f"another gpuprofile is still writing {tilde(path)}", hint="end it") from None
-    except OSError as error:
-        raise write_error(path, error) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager

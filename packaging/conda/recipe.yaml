@@ -20,7 +20,6 @@ requirements:
     - hatchling >=1.26
   run:
     - python >=3.10
-    - filelock >=3.13
     - packaging >=23
     - platformdirs >=4
     - psutil >=5.9
