@@ -20,7 +20,7 @@ def test_status_says_what_is_in_force_why_and_what_that_shadows(world):
         "  chosen by   ~/work/.gpuprofile.toml",
         "  shadows     default = gpu:0 in ~/.config/gpuprofile/config.toml",
         "  variables   CUDA_VISIBLE_DEVICES=1  CUDA_DEVICE_ORDER=PCI_BUS_ID",
-        "  reaches     this Python",
+        f"  reaches     python ({world.installation.venv}/bin/python)",
         "  misses      bash: run gpuprofile setup",
     ]
     status = world.json("status")

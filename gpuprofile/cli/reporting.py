@@ -7,7 +7,7 @@ from gpuprofile.cli.output import tell, warn
 from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.integrations import discovery, live_shell
+from gpuprofile.integrations import discovery, live_shell, places, running
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.checking import check_keys
 from gpuprofile.selection.ranks import outranks
@@ -81,7 +81,11 @@ def report_change(machine: Machine, changed: str | None, cards: list[Card]) -> N
         warn(f"that is shadowed here by {situation.chosen_by()}{_how_to_lift(situation)}")
     if situation.outcome.changes and live_shell.unattended_variables():
         warn('native programs in this shell keep the old choice (try: eval "$(gpuprofile env)")')
-    python = discovery.python_on_path()
+    if changed != "variable" and (note := running.old_choice_note(changed, machine)):
+        tell(note)
+    if move := places.move_out_of_store_python():
+        warn(f"{places.HIDDEN_BY_STORE_PYTHON} (try: {move})")
+    python = discovery.python_on_path(exact=False)
     for warning in too_old_warnings(cards, python.sites if python else ()):
         warn(warning)
     if changed not in (None, "variable") and python and not python.is_hooked:

@@ -73,6 +73,10 @@ def setup(
             exports.append(desktop_export(system, machine))
         work.notes += [note for export in exports for note in export.notes]
         exports += exports_in(manifest, machine) if is_whole else []
+    if not service and (ollama := services.unreached_ollama()):
+        work.notes.append(
+            f"Ollama's service is left as it is. To give it the default: {ollama.setup_command}"
+        )
     work.changes += [export.change for export in exports]
     made, is_complete = _install(work, yes, dry_run)
     if is_whole and not dry_run and manifest.is_outdated:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from gpuprofile.cli.output import tell, warn
@@ -9,7 +10,9 @@ from gpuprofile.cli.parameters import CLEAR, DEVICE_WORDS, FORCE, UNSET, flag, k
 from gpuprofile.cli.reporting import checked, report_change
 from gpuprofile.errors import FileError, UsageError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.integrations import pins
+from gpuprofile.integrations import adoption, pins
+from gpuprofile.integrations.discovery import python_on_path
+from gpuprofile.integrations.projects import project_pythons
 from gpuprofile.profiles.editing import save_choice, save_override
 from gpuprofile.profiles.marker import is_marker, make_marker, remove_marker
 from gpuprofile.profiles.store import Profile, WrittenProfile, read_choice_file
@@ -73,7 +76,18 @@ def use(
         if os.path.realpath(os.path.dirname(path)) == os.path.realpath(os.path.expanduser("~")):
             undo = "gpuprofile use --local --clear" if local else "gpuprofile use --clear"
             warn(f"that shadows the default in every folder of your home (try: {undo}, to undo)")
+        if not env:
+            _reach_project()
         report_change(machine, "environment" if env else "local" if local and chooses else "project", cards)
+
+
+def _reach_project() -> None:
+    for note in adoption.adopt(_working_folder()):
+        tell(note)
+    on_path = python_on_path(exact=False)  # which report_change speaks of
+    for python in project_pythons(Path.cwd())[:1]:
+        if not python.is_hooked and not (on_path and on_path.prefix == python.prefix):
+            warn(f"{python.label}, this project's environment, has no hook (try: gpuprofile setup)")
 
 
 def _working_folder() -> str:

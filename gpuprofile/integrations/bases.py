@@ -11,8 +11,15 @@ from gpuprofile.integrations.run_reach import FOLDER
 from gpuprofile.startup import USER
 
 HOOK_HEAD = "# Made from gpuprofile"
-SYSTEM_PLACES = ("/usr", "/opt", "/Library", "/System", "/snap")
-PYCHARM_HOMES = (".config", "Library/Application Support", "AppData/Roaming")
+SYSTEM_PLACES = (
+    "/usr",
+    "/opt",
+    "/Library",
+    "/System",
+    "/snap",
+    "/nix",
+    os.environ.get("PROGRAMFILES", "/usr"),
+)
 
 
 class Base(NamedTuple):
@@ -104,13 +111,13 @@ def is_live(module: Path) -> bool:
     """Whether it is a copy of the hook, and the gpuprofile that it calls is still installed."""
     if not is_copy(module):
         return False
-    from ast import literal_eval
+    call = text_of(module).rpartition("start(")[2].partition("\n")[0]
+    paths = [word[1:-1] for word in re.findall(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", call)]
+    return bool(paths) and all(os.path.exists(_unescaped(path)) for path in paths)
 
-    calls = re.findall(r"(?m)^ *start(\(.*)", text_of(module))
-    try:
-        return all(map(os.path.exists, literal_eval(calls[-1])))
-    except (IndexError, ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return False
+
+def _unescaped(literal: str) -> str:
+    return literal.encode().decode("unicode_escape", "replace")
 
 
 def shadowing_folder() -> str | None:
@@ -120,10 +127,3 @@ def shadowing_folder() -> str | None:
         if folder not in ("", FOLDER) and any(os.path.isfile(f"{folder}/{name}") for name in names):
             return folder
     return None
-
-
-def uses_pycharm() -> bool:
-    """It starts programs with a `sitecustomize` of its own on PYTHONPATH."""
-    home = os.path.expanduser("~")
-    names = [name for folder in PYCHARM_HOMES for name in listing(f"{home}/{folder}/JetBrains")]
-    return any(name.startswith("PyCharm") for name in names) or os.path.isdir(f"{home}/.pycharm_helpers")

@@ -5,7 +5,6 @@ One that fails does not stop the rest.
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -42,8 +41,7 @@ def current_bytes(path: Path) -> bytes | None:
         raise FileError(f"cannot read {tilde(path)}: {error.strerror}", hint="check who owns it") from None
 
 
-@dataclass(frozen=True)
-class OwnFile:
+class OwnFile(NamedTuple):
     """A file that is ours alone."""
 
     subject: str
@@ -72,8 +70,7 @@ class _Edit(NamedTuple):
     style: Style
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Lines between markers in a file of the user's, in that file's own encoding."""
 
     subject: str
@@ -136,7 +133,7 @@ def _one_a_place(changes: Iterable[Change]) -> Iterable[Change]:
         first = found.setdefault(place, change)
         if isinstance(first, Block) and isinstance(change, Block) and change.body not in first.body:
             subject, body = f"{first.subject}, {change.subject}", f"{first.body}\n{change.body}"
-            found[place] = replace(first, subject=subject, body=body, head=first.head or change.head)
+            found[place] = first._replace(subject=subject, body=body, head=first.head or change.head)
     return found.values()
 
 

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuprofile import __version__
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.integrations import adoption, login, services
-from gpuprofile.integrations.bases import shadowing_folder, text_of, uses_pycharm
+from gpuprofile.integrations import adoption, login, places, services
+from gpuprofile.integrations.bases import shadowing_folder, text_of
 from gpuprofile.integrations.discovery import find_interpreters, python_on_path
 from gpuprofile.integrations.interpreters import Interpreter
 from gpuprofile.integrations.live_shell import calling_shell, hooked_shell
@@ -35,6 +36,10 @@ def survey_coverage(machine: Machine) -> Coverage:
     coverage = Coverage([], [], here.sites if here else ())
     if os.environ.get("GPUPROFILE_DISABLE"):
         return coverage._replace(misses=[Miss("every Python and shell", "unset GPUPROFILE_DISABLE")])
+    if move := places.move_out_of_store_python():
+        return coverage._replace(
+            misses=[Miss("every Python but the Microsoft Store's, which hides the store", move)]
+        )
     others = [p for p in find_interpreters() if not here or p.site.resolve() != here.site.resolve()]
     manifests = login.manifests()
     _add_upgrade(coverage, manifests)
@@ -42,26 +47,26 @@ def survey_coverage(machine: Machine) -> Coverage:
     _add_shells(coverage)
     _add_pythons(coverage, [python for python in others if python.fence])  # this project's
     _add_exports(coverage, manifests, machine)
-    _add_pythons(coverage, [python for python in others if not python.fence])
+    _add_pythons(coverage, [python for python in others if python.is_supported and not python.fence])
     return coverage
 
 
 def _add_upgrade(coverage: Coverage, manifests: list[Manifest]) -> None:
     for manifest in manifests:
         if manifest.is_outdated:
-            name = f"what is new since {manifest.release or '0.1.0'}, which made the hooks"
+            name = f"what {__version__} adds, as the hooks date from {manifest.release or '0.1.0'}"
             coverage.misses.append(Miss(name, f"sudo {SETUP} --system" if manifest.system else SETUP))
 
 
 def _add_pythons(coverage: Coverage, pythons: list[Interpreter]) -> None:
-    shadow, pycharm = shadowing_folder(), uses_pycharm()
+    shadow = shadowing_folder()
     for python in pythons:
         if python.is_hooked:
             coverage.reaches.append(python.label)
-            if pycharm and not python.has_own_hook:
-                coverage.misses.append(Miss(f"{python.label}, when PyCharm starts it"))
         elif not python.is_supported:
-            continue
+            coverage.misses.append(
+                Miss(f"{python.label}, a version that has no hook", "gpuprofile run -- COMMAND")
+            )
         elif shadow and python.base and python.base.is_hooked:
             coverage.misses.append(Miss(f"{python.label}, behind the sitecustomize in {tilde(shadow)}"))
         elif not python.is_inside_fence:
@@ -126,6 +131,5 @@ def _add_exports(coverage: Coverage, manifests: list[Manifest], machine: Machine
                 coverage.misses.append(
                     Miss(f"{name}, which the default does not bind", f"{export.command} --dry-run")
                 )
-    ollama = services.installed("ollama")
-    if ollama and "service ollama" not in seen and not os.path.exists(ollama.drop_in):
+    if "service ollama" not in seen and (ollama := services.unreached_ollama()):
         coverage.misses.append(Miss("service ollama", ollama.setup_command))

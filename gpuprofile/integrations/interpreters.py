@@ -15,7 +15,6 @@ from gpuprofile.integrations.bases import (
     shadowing_folder,
     stays_inside,
     text_of,
-    uses_pycharm,
     venv_settings,
 )
 from gpuprofile.startup import USER
@@ -26,6 +25,13 @@ OWN_PTH = "gpuprofile.pth"
 COPY = "_gpuprofile_hook"
 COPY_PTH = "gpuprofile-hook.pth"
 PATIENCE = 20
+SITE_PARENTS = (
+    "local/lib/{}",
+    "local/lib64/{}",
+    "lib/{}",
+    "lib64/{}",
+    "lib/python3",
+)  # with Debian's and Fedora's
 
 # It also runs on Python 2, which is then refused by name. The working folder is kept off its path.
 PROBE = """
@@ -65,8 +71,14 @@ class Interpreter(NamedTuple):
         return base_of(self.executable, self.prefix, "python{}.{}{}".format(*self.version, free_threaded))
 
     @property
+    def pth_folders(self) -> list[str]:
+        """Those whose `.pth` files it runs, unlike one that is only on PYTHONPATH."""
+        given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        return [site for site in self.sites if site not in given or site == str(self.site)]
+
+    @property
     def has_package(self) -> bool:
-        return any(os.path.exists(os.path.join(site, OWN_PTH)) for site in self.sites)
+        return any(os.path.exists(os.path.join(site, OWN_PTH)) for site in self.pth_folders)
 
     @property
     def hook_files(self) -> list[Path]:
@@ -78,7 +90,8 @@ class Interpreter(NamedTuple):
     def has_own_hook(self) -> bool:
         """One in a `.pth` file, which no `sitecustomize` can shadow."""
         return self.has_package or any(
-            os.path.exists(Path(site, COPY_PTH)) and is_live(Path(site, f"{COPY}.py")) for site in self.sites
+            os.path.exists(Path(site, COPY_PTH)) and is_live(Path(site, f"{COPY}.py"))
+            for site in self.pth_folders
         )
 
     @property
@@ -105,7 +118,7 @@ class Interpreter(NamedTuple):
         """Whether its base leaves it unreached, even once setup has hooked all that the user may."""
         base, own = self.base, self.own_base
         is_reached = (base and base.is_hooked) or (own and own.can_be_hooked)
-        return not is_reached or bool(shadowing_folder()) or uses_pycharm()
+        return not is_reached or bool(shadowing_folder())
 
     @property
     def is_adoptable(self) -> bool:
@@ -153,16 +166,21 @@ def _laid_out(
     label: str, executable: Path, prefix: Path, version: tuple[int, int], site: Path
 ) -> Interpreter:
     name, user_site, sites = site.parent.name, None, [site]
-    if sys.platform == "linux" and not os.path.exists(prefix / "pyvenv.cfg"):
+    settings = venv_settings(prefix)
+    is_venv = os.path.exists(prefix / "pyvenv.cfg")
+    if sys.platform == "linux" and (not is_venv or settings.get("include-system-site-packages") == "true"):
         if not os.environ.get("PYTHONNOUSERSITE"):
             user_base = Path(os.environ.get("PYTHONUSERBASE") or Path.home() / ".local")
             user_site = user_base / "lib" / name / "site-packages"
-            sites.insert(0, user_site)
-        # Where Debian and Fedora keep a system's packages.
-        for folder in (f"local/lib/{name}", f"local/lib64/{name}", f"lib64/{name}", "lib/python3"):
-            sites += (prefix / folder).glob("*-packages")
+            sites.insert(1 if is_venv else 0, user_site)
+        base = Path(settings.get("home", "")).parent if is_venv else prefix
+        sites += (
+            found for folder in SITE_PARENTS for found in base.glob(f"{folder.format(name)}/*-packages")
+        )
     given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return Interpreter(label, executable, prefix, version, site, (*given, *map(str, sites)), user_site)
+    return Interpreter(
+        label, executable, prefix, version, site, (*given, *dict.fromkeys(map(str, sites))), user_site
+    )
 
 
 def _from_posix_prefix(label: str, prefix: Path) -> Interpreter | None:
@@ -193,9 +211,7 @@ def _from_windows_prefix(label: str, prefix: Path) -> Interpreter | None:
 def describe(label: str, program: Path) -> Interpreter:
     """Run it only if its layout does not tell. Raises FileError if it is not CPython."""
     python = from_program(label, program)
-    if python and venv_settings(python.prefix).get("include-system-site-packages") != "true":
-        return python._replace(executable=program)
-    return ask(label, program)
+    return python._replace(executable=program) if python else ask(label, program)
 
 
 def ask(label: str, executable: str | Path) -> Interpreter:

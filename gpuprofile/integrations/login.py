@@ -13,7 +13,7 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import services
 from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.integrations.stored_default import Export, default_outcome
-from gpuprofile.selection.variables import NONE
+from gpuprofile.selection.variables import NO_VULKAN, NONE
 from gpuprofile.startup import MASKS
 from gpuprofile.startup.values import Masks, Plan
 
@@ -29,8 +29,9 @@ NEVER_CPU = "The desktop is not given cpu: a fixed -1 would outlive an uninstall
 
 def _for_good(plan: Plan) -> Plan:
     """Without the masks that hide every card, and without empty values, which no desktop takes."""
+    left_out = NO_VULKAN if plan.choice.device == "cpu" else {}
     usual, by_uuid = (
-        {name: mask for name, mask in masks.items() if mask != NONE}
+        {name: mask for name, mask in masks.items() if mask != NONE and name not in left_out}
         for masks in (plan.masks.usual, plan.masks.by_uuid)
     )
     extras = {name: value for name, value in plan.extras.items() if value}

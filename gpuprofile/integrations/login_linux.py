@@ -6,13 +6,13 @@ from pathlib import Path
 
 from gpuprofile.hardware.sysfs import listing, read, rooted
 from gpuprofile.integrations.changes import OwnFile
-from gpuprofile.integrations.rc_files import config_home
+from gpuprofile.integrations.places import config_folder
 
 NAME = "60-gpuprofile.conf"  # the same for both, so that a user's file replaces the system's whole
 
 
 def place(system: bool) -> Path:
-    return (Path(rooted("/etc")) if system else config_home()) / "environment.d" / NAME
+    return (Path(rooted("/etc")) if system else config_folder()) / "environment.d" / NAME
 
 
 def existing(system: bool) -> dict[str, str]:

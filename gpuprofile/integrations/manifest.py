@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from gpuprofile import __version__
 from gpuprofile.errors import FileError
 from gpuprofile.integrations import undo
+from gpuprofile.integrations.places import own_data_folder
 from gpuprofile.startup import folders
 from gpuprofile.textfile import tilde, write_file
 
@@ -28,7 +27,7 @@ def missing_folders(path: Path) -> list[Path]:
 class Manifest:
     def __init__(self, system: bool = False) -> None:
         self.system = system
-        self.folder = Path(folders()[0]) if system else platformdirs.user_data_path("gpuprofile", False)
+        self.folder = Path(folders()[0]) if system else own_data_folder()
         self.path = self.folder / undo.MANIFEST
         self.entries: list[Entry] = []
         self.release: str | None = __version__  # the one that last ran setup

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuprofile.hardware.sysfs import listing
 from gpuprofile.integrations.bases import text_of
 from gpuprofile.integrations.interpreters import Interpreter, from_prefix
+from gpuprofile.integrations.places import cache_folder, config_folder, data_folder
 from gpuprofile.startup import PROJECT_FILE
 from gpuprofile.textfile import tilde
 
@@ -63,7 +64,7 @@ def scan(top: Path) -> dict[Path, Path]:
 
 def _kept_elsewhere(project: Path, names: set[str]) -> Iterator[Path]:
     """Poetry, Hatch and Pipenv name an environment by a hash of its project's path."""
-    data = _usual_folder("XDG_DATA_HOME", linux=".local/share", macos="Library/Application Support")
+    data = data_folder()
     if "pyproject.toml" in names:
         if given := os.environ.get("UV_PROJECT_ENVIRONMENT", "").strip():
             yield project / given
@@ -83,18 +84,12 @@ def _mark(path: str) -> str:
     return urlsafe_b64encode(sha256(os.fsencode(path)).digest()).decode()[:8]
 
 
-def _usual_folder(variable: str, linux: str, macos: str, windows: str = "AppData/Local") -> Path:
-    usual = {"darwin": macos, "win32": windows}.get(sys.platform, linux)
-    return Path(os.environ.get(variable, "").strip() or Path.home() / usual)
-
-
 def _poetry_folder(project: Path) -> Path:
-    config = _usual_folder("XDG_CONFIG_HOME", ".config", "Library/Application Support", "AppData/Roaming")
     files = [
         project / "poetry.toml",
-        Path(os.environ.get("POETRY_CONFIG_DIR") or config / "pypoetry") / "config.toml",
+        Path(os.environ.get("POETRY_CONFIG_DIR") or config_folder() / "pypoetry") / "config.toml",
     ]
-    cache = _usual_folder("XDG_CACHE_HOME", ".cache", "Library/Caches") / "pypoetry"
+    cache = cache_folder() / "pypoetry"
     cache = Path(
         _poetry_setting(files, "cache-dir") or (cache / "Cache" if sys.platform == "win32" else cache)
     )

@@ -2,93 +2,104 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.sysfs import listing, read
-from gpuprofile.startup import MASKS, PROJECT_FILE, USER
+from gpuprofile.selection.resolver import OTHERWISE, Resolver
+from gpuprofile.selection.sources import File, Sources, files_here
+from gpuprofile.startup import MASKS, PIN_FILE, USER, read_file
 from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.text import printable
+from gpuprofile.startup.values import Choice, Question
 
-STORED = ("project", "environment", "user", "system", "none")
-MARK = "/memfd:gpuprofile "  # a Python opens this, named for its source and device, when it holds its choice
+FROM_FILES = ("local", "project", "environment", "user", "system", "none")
+STORE_PLACES = ("HOME", "XDG_CONFIG_HOME")
+# A Python opens a nameless file, called by its choice's source and device, once that choice is final.
+BADGE = "/memfd:gpuprofile "
 MOST_NAMED = 4
 
 
-class Keeper(NamedTuple):
+class Program(NamedTuple):
     pid: int
-    source: str
-    device: str  # empty if it is not known
+    words: list[str]
+    environ: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        shown = [os.path.basename(word) for word in self.words[:3] if word and not word.startswith("-")]
+        return " ".join(" ".join(shown[:2]).split())[:40]
 
 
-def old_choice_note(changed: str, path: str, device: str | None, cards: Iterable[Card]) -> str | None:
-    """After the file `path` of the source `changed` has come to say `device`. Only Linux can tell."""
-    on_cards = {process.pid for card in cards for process in card.processes or ()}
+def old_choice_note(changed: str | None, machine: Machine) -> str | None:
+    """After a change to the source `changed`, or to any with None. Only Linux can tell."""
+    cards = machine.inventory.cards if machine.was_read else ()
+    on_cards = {process.pid for card in cards for process in card.processes or () if not process.graphics}
     names = []
-    for pid in sorted(int(name) for name in listing("/proc") if name.isdigit()):
+    for program in _programs():
         with contextlib.suppress(OSError):  # it has ended
-            keeper = _keeper(pid, pid in on_cards) if pid != os.getpid() else None
-            if keeper and keeper.device != device and _is_ruled_by(keeper, changed, path):
-                names.append(f"{_command(pid)} (pid {pid}{f', on {keeper.device}' if keeper.device else ''})")
+            kept = _kept_choice(program, program.pid in on_cards)
+            if kept is None or kept.source not in FROM_FILES:
+                continue
+            new = _choice_on_restart(program, machine)
+            devices = (new.device, *new.keys.get(OTHERWISE, "").split(" or "))
+            if kept.device not in devices and changed in (None, new.source):
+                on = f", on {kept.device}" if kept.device else ""
+                names.append(f"{program.name} (pid {program.pid}{on})")
     if len(names) > MOST_NAMED:
         names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
     return printable(f"Still on the old choice, until restarted: {', '.join(names)}") if names else None
 
 
-def _environ(pid: int) -> dict[str, str]:
-    pairs = (read(f"/proc/{pid}/environ", 1 << 20) or "").split("\0")
-    return dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+def _programs() -> Iterator[Program]:
+    """The user's, with the same store as this command."""
+    for pid in sorted({int(name) for name in listing("/proc") if name.isdigit()} - {os.getpid()}):
+        with contextlib.suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid != USER:
+                continue
+            pairs = (read(f"/proc/{pid}/environ", 1 << 20) or "").split("\0")
+            environ = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+            if all(environ.get(name) in (None, os.environ.get(name)) for name in STORE_PLACES):
+                yield Program(pid, (read(f"/proc/{pid}/cmdline", 4096) or "").split("\0"), environ)
 
 
-def _keeper(pid: int, is_on_a_card: bool) -> Keeper | None:
-    if os.stat(f"/proc/{pid}").st_uid != USER:
-        return None
-    environ = _environ(pid)
+def _kept_choice(program: Program, is_on_a_card: bool) -> Choice | None:
+    """None for a program that can still take a new one, or that has nothing to do with cards."""
+    pid, _, environ = program
     record = read_record(environ)
-    if record.hold:  # the whole job is named once, by the process that holds for it
-        choice = record.hold.choice
-        return Keeper(pid, choice.source, choice.device or "") if record.hold.pid == pid else None
-    if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python"):
+    if record.hold:  # a job is named once, by its first process
+        return record.hold.choice if record.hold.pid == pid else None
+    if "python" in os.path.basename(os.readlink(f"/proc/{pid}/exe")):
         for descriptor in listing(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
                 target = os.readlink(f"/proc/{pid}/fd/{descriptor}").removesuffix(" (deleted)")
-                if target.startswith(MARK):
-                    source, _, device = target.removeprefix(MARK).partition(" ")
-                    return Keeper(pid, source, "" if device == "None" else device)
+                if target.startswith(BADGE):
+                    source, _, device = target.removeprefix(BADGE).partition(" ")
+                    return Choice(source, device=None if device == "None" else device)
     has_own_mask = any(environ.get(name) not in (None, record.ours.get(name)) for name in MASKS)
-    if not is_on_a_card or has_own_mask or "GPUPROFILE" in environ:
+    if not is_on_a_card or has_own_mask or environ.get("GPUPROFILE"):
         return None
-    return Keeper(pid, "none", environ.get("GPUPROFILE_ACTIVE", ""))
+    return Choice(device=environ.get("GPUPROFILE_ACTIVE"))
 
 
-def _is_ruled_by(keeper: Keeper, changed: str, path: str) -> bool:
-    """Whether it would have got the new choice, had it started now."""
-    if keeper.source not in STORED[STORED.index(changed) :]:
-        return False
-    home = os.path.realpath(os.path.dirname(path))
-    folder = os.readlink(f"/proc/{keeper.pid}/cwd")
-    while not (changed == "project" and folder == home):
-        if os.path.exists(os.path.join(folder, PROJECT_FILE)):
-            return False
-        if folder == os.path.dirname(folder):
-            environ = _environ(keeper.pid)
-            if changed == "environment":
-                return home in (environ.get("VIRTUAL_ENV"), environ.get("CONDA_PREFIX")) or _starts_in(
-                    keeper.pid, home
-                )
-            return changed == "system" or (
-                changed == "user" and environ.get("HOME") == os.environ.get("HOME")
-            )
-        folder = os.path.dirname(folder)
-    return True
+def _choice_on_restart(program: Program, machine: Machine) -> Choice:
+    plans = Resolver(Sources(_files_of(program)), machine, hurried=True).ask(Question("choose")).plans
+    return plans[-1].choice if plans and not plans[-1].problem else Choice()
 
 
-def _starts_in(pid: int, prefix: str) -> bool:
-    return (read(f"/proc/{pid}/cmdline") or "").startswith(prefix + os.sep)
-
-
-def _command(pid: int) -> str:
-    words = (read(f"/proc/{pid}/cmdline", 1000) or "").split("\0")
-    shown = [os.path.basename(word) for word in words[:3] if word and not word.startswith("-")]
-    return " ".join(" ".join(shown[:2]).split())[:40]
+def _files_of(program: Program) -> list[File]:
+    here = os.open(".", os.O_RDONLY)
+    try:
+        os.chdir(f"/proc/{program.pid}/cwd")
+        script = next((word for word in program.words[1:2] if os.path.isfile(word)), "")
+        files = [file for file in files_here(script=script) if file[0] != "environment"]
+    finally:
+        os.chdir(here)
+        os.close(here)
+    own = os.path.dirname(os.path.dirname(program.words[0]))
+    for prefix in (own, program.environ.get("VIRTUAL_ENV"), program.environ.get("CONDA_PREFIX")):
+        path = os.path.join(f"/proc/{program.pid}/cwd", prefix or "", PIN_FILE)
+        if prefix and (content := read_file(path, False)) is not None:
+            return [*files, ("environment", path, content)]
+    return files

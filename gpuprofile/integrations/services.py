@@ -15,16 +15,15 @@ from gpuprofile.integrations.bases import text_of
 from gpuprofile.integrations.changes import OwnFile
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.integrations.rc_files import config_home
+from gpuprofile.integrations.places import config_folder, data_folder
 from gpuprofile.integrations.stored_default import Export, default_outcome
-from gpuprofile.selection.variables import NONE
+from gpuprofile.selection.variables import NO_VULKAN, NONE
 from gpuprofile.startup import CUDA, MASKS, STATE, USER
 from gpuprofile.startup.values import Plan
 
 UNIT_FOLDERS = ("/etc/systemd", "/run/systemd", "/usr/local/lib/systemd", "/usr/lib/systemd", "/lib/systemd")
 
-# From 0.30, Ollama finds through Vulkan the cards that CUDA's mask hides.
-VULKAN = "OLLAMA_VULKAN"
+VULKAN = "OLLAMA_VULKAN"  # from 0.30, Ollama finds through Vulkan the cards that CUDA's mask hides
 
 # At each start of the service, this writes the variables that hide cards, or none once gpuprofile is gone.
 WHILE_INSTALLED = 'file=$1; shift; if [ -e "$0" ]; then for line do echo "$line"; done; fi >"$file"'
@@ -39,8 +38,8 @@ class Service(NamedTuple):
     def folders(self) -> list[Path]:
         """Where systemd looks for its files, the first winning."""
         shared = [Path(rooted(folder), "system" if self.of_system else "user") for folder in UNIT_FOLDERS]
-        data = Path(os.environ.get("XDG_DATA_HOME", "").strip() or Path.home() / ".local/share")
-        return shared if self.of_system else [config_home() / "systemd/user", data / "systemd/user", *shared]
+        own = [] if self.of_system else [config_folder() / "systemd/user", data_folder() / "systemd/user"]
+        return own + shared
 
     @property
     def unit(self) -> Path | None:
@@ -67,6 +66,11 @@ def installed(name: str, system: bool = False) -> Service | None:
     """The user's service of that name, or else the system's."""
     services = [Service(name, of_system) for of_system in ([True] if system else [False, True])]
     return next((service for service in services if service.unit), None)
+
+
+def unreached_ollama() -> Service | None:
+    ollama = installed("ollama")
+    return ollama if ollama and not os.path.exists(ollama.drop_in) else None
 
 
 def find_service(given: str, system: bool) -> Service:
@@ -120,7 +124,7 @@ def own_variables(service: Service) -> dict[str, str]:
 
 
 def _without_vulkan(plan: Plan) -> Plan:
-    """An AMD or Intel card may have no other way to be used, so Vulkan stays on for those."""
+    """Also where no Vulkan driver is seen. An AMD or Intel card may have no other way to be used."""
     masks = plan.masks.usual
     if CUDA in masks and all(masks.get(name) in (None, NONE) for name in MASKS[1:]):
         return plan.replace(extras={VULKAN: "0", **plan.extras})
@@ -147,7 +151,11 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
         notes.append(
             f"No default limits the cards of {service.name} yet (try: gpuprofile set default gpu:0{option})"
         )
-    elif is_ollama and {**theirs, **variables}.get(VULKAN, "").lower() not in ("0", "false"):
+    elif (
+        is_ollama
+        and len(machine.inventory.cards) > 1
+        and {**theirs, **variables}.get(VULKAN, "").lower() not in ("0", "false")
+    ):
         notes.append(f"Ollama can still reach the other cards through Vulkan, unless {VULKAN} is 0.")
         holds = False
     change = OwnFile(subject, service.drop_in, os.fsencode(_drop_in(variables)))
@@ -158,7 +166,7 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
 def _drop_in(variables: dict[str, str]) -> str:
     hiding = [name for name in MASKS if variables.get(name) == NONE]
     if hiding:
-        hiding += [name for name in (STATE, VULKAN) if name in variables]
+        hiding += [name for name in (STATE, *NO_VULKAN) if name in variables]
     lines = ["# Written by gpuprofile setup, and again when the default changes.", "[Service]"]
     lines += [
         f"Environment={_quoted(f'{name}={value}')}" for name, value in variables.items() if name not in hiding

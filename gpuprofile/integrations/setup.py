@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gpuprofile
 from gpuprofile.errors import FileError
-from gpuprofile.integrations import adoption, projects
+from gpuprofile.integrations import adoption, places, projects
 from gpuprofile.integrations.changes import Change, OwnFile, Problems
 from gpuprofile.integrations.discovery import find_interpreters
 from gpuprofile.integrations.interpreters import Interpreter, ask, from_prefix
@@ -26,10 +26,6 @@ from gpuprofile.textfile import tilde
 ADOPTION = (
     "From now on, an environment of yours that no hooked base reaches is hooked when you activate it"
     " or enter its project. To decline: --no-adopt"
-)
-STORE_PYTHON = (
-    "This gpuprofile runs on the Microsoft Store's Python, whose files other Pythons cannot see."
-    " Install it with uv tool, or a Python from python.org."
 )
 
 
@@ -55,8 +51,8 @@ class Work:
         if not system:
             with contextlib.suppress(FileNotFoundError):  # the working folder has been deleted
                 self._whole(projects.project_prefixes(Path.cwd()))
-        if "WindowsApps" in sys.base_prefix:
-            self.notes.append(STORE_PYTHON)
+        if move := places.move_out_of_store_python():
+            self.problems.append(FileError(places.HIDDEN_BY_STORE_PYTHON, hint=move))
 
     def add_adoption(self, wanted: bool | None) -> None:
         """With no word from the user, an earlier refusal stands."""

@@ -146,3 +146,11 @@ def test_a_projects_environment_is_found_wherever_its_manager_keeps_it(
     for name in ("pyvenv.cfg", "bin/python", "lib/python3.12/site-packages/a.py"):
         world.write(prefix / name, "")
     assert [python.prefix for python in project_pythons(world.cwd / "src")] == [prefix]
+
+
+def test_use_hooks_the_projects_environment_once_setup_has_asked(world, system):
+    venv = make_venv(world.cwd / ".venv", system)
+    assert "~/work/.venv, this project's environment, has no hook" in world.gp("use", "gpu:1").stderr
+    world.gp("setup", "--yes", cwd=world.home)
+    assert not obeys(world, venv)
+    assert ("hooked ~/work/.venv" in world.gp("use", "gpu:1").stderr, obeys(world, venv)) == (True, True)

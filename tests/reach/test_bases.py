@@ -122,9 +122,12 @@ def test_status_knows_what_shadows_a_base_and_setup_mends_it(world, base):
     shadowed = {"PYTHONPATH": world.write(world.home / "ide/sitecustomize.py", "").parent}
     assert world.python(PRINT_MASK, python=venv / "bin/python", env=shadowed).stdout == "None\n"
     assert list(missed(world, env=shadowed)) == ["~/work/.venv, behind the sitecustomize in ~/ide"]
-    (world.home / ".config/JetBrains/PyCharm2025.1").mkdir(parents=True)
-    assert missed(world) == {"~/work/.venv, when PyCharm starts it": "gpuprofile setup"}
-    world.gp("setup", "--yes")
+    chaining = (
+        "import sys; del sys.path[0], sys.modules['sitecustomize']; import sitecustomize"  # as in PyCharm
+    )
+    polite = {"PYTHONPATH": world.write(world.home / "polite/sitecustomize.py", chaining).parent}
+    assert world.python(PRINT_MASK, python=venv / "bin/python", env=polite).stdout == "1\n"
+    world.gp("setup", "--yes", env=shadowed)
     assert world.python(PRINT_MASK, python=venv / "bin/python", env=shadowed).stdout == "1\n"
     assert missed(world, env=shadowed) == {}
 

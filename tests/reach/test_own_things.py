@@ -118,7 +118,7 @@ def test_in_a_copied_home_removal_means_that_home(world, released):
     path = world.home / ".local/share/gpuprofile/manifest.json"
     if released:
         path.write_text(json.dumps({"version": 1, "entries": json.loads(path.read_text())["entries"]}))
-        assert "since 0.1.0" in world.json("status")["misses"][0]["name"]
+        assert "date from 0.1.0" in world.json("status")["misses"][0]["name"]
     copy = shutil.copytree(world.home, world.root / "copy", symlinks=True)
     before = snapshot(world.home)
     world.gp("setup", "--remove", "--yes", env={"HOME": copy}, cwd=copy)
@@ -155,3 +155,15 @@ def test_a_python_that_is_running_keeps_its_parts_when_its_copy_is_renewed(world
     kernel.communicate("\n")
     assert (kernel.returncode, kernel.err()) == (0, "")
     assert "newer" in world.python("import torch", python=venv / "bin/python", status=None).stderr
+
+
+def test_a_store_that_the_microsoft_stores_python_has_redirected_is_not_said_to_reach_others(world):
+    """A link stands in for the redirection, which shows in a folder's real path in the same way."""
+    hidden = world.home / "Packages/PythonSoftwareFoundation.Python.3.12/LocalCache/Local/gpuprofile"
+    hidden.mkdir(parents=True)
+    world.store.parent.parent.mkdir()
+    world.store.parent.symlink_to(hidden)
+    move = f'move "{hidden}" "{world.store.parent}"'
+    assert move in world.gp("set", "default", "cpu").stderr
+    status = world.json("status")
+    assert (status["reaches"], [miss["fix"] for miss in status["misses"]]) == ([], [move])
