@@ -1,22 +1,41 @@
 # The gpuprofile hook for bash 3.2 and later. It notices a change with builtins alone, then asks
-# gpuprofile for the code to evaluate. `gpuprofile init` defines the two variables named here.
-# shellcheck shell=bash disable=SC2154 # _gpuprofile_fast and _gpuprofile_program
+# gpuprofile for the code to evaluate. gpuprofile/integrations/prompt.py has the protocol.
+# shellcheck shell=bash disable=SC2154 # the settings, which stand before this script
+
+# Under allexport, each function and variable below would reach every child.
+_gpuprofile_options_at_first=("$-")
+builtin set +a
+
+# Lists the places where a project file may be, nearest first, and finds the nearest sign above.
+_gpuprofile_walk() {
+    local folder=.
+    [[ ! ${PWD-} -ef . ]] || folder=${PWD%/}
+    _gpuprofile_folder=${PWD-} _gpuprofile_projects=("$folder/.gpuprofile.toml") _gpuprofile_sign=
+    while [[ -d $folder/.. && ! $folder/ -ef $folder/.. ]]; do
+        # A project is above where a symlink leads. Without one, its path is the same from any depth.
+        if [[ $folder/.. -ef ${folder%/*}/ ]]; then folder=${folder%/*}; else folder=$folder/..; fi
+        _gpuprofile_projects+=("$folder/.gpuprofile.toml")
+        [[ $_gpuprofile_sign ]] || _gpuprofile_find_sign "$folder"
+    done
+    _gpuprofile_sign_above=$_gpuprofile_sign
+}
+
+_gpuprofile_find_sign() {
+    local sign
+    for sign in ${_gpuprofile_signs[@]+"${_gpuprofile_signs[@]}"}; do
+        [[ -e $1/$sign ]] && _gpuprofile_sign=$1/$sign && break
+    done
+    return 0
+}
 
 # Notes all that the answer depends on: variables, and files by their contents, not their times.
 _gpuprofile_look() {
-    local file folder
-    if [[ ${PWD-} != "${_gpuprofile_folder-.}" ]]; then
-        # By .. and not by $PWD: a project is above where a symlink leads.
-        _gpuprofile_folder=${PWD-} folder=. _gpuprofile_projects=(./.gpuprofile.toml)
-        while [[ -d $folder/.. && ! $folder -ef $folder/.. ]]; do
-            folder=$folder/..
-            _gpuprofile_projects+=("$folder/.gpuprofile.toml")
-        done
-    fi
-    _gpuprofile_look_at_variables
-    _gpuprofile_texts=:
+    local file
+    [[ ${PWD-} == "$_gpuprofile_folder" && ${PWD-} -ef . ]] || _gpuprofile_walk
+    _gpuprofile_sign=$_gpuprofile_sign_above
+    _gpuprofile_glance
     for file in "${_gpuprofile_files[@]}"; do
-        [[ -e $file ]] && _gpuprofile_read "$file" "$file"
+        [[ -e $file ]] && _gpuprofile_read "$file"
     done
     _gpuprofile_stores=$_gpuprofile_texts
     for file in "${_gpuprofile_projects[@]}"; do
@@ -25,10 +44,9 @@ _gpuprofile_look() {
     return 0
 }
 
-# Takes the path and a label. A project file has none: it counts the same from any depth.
 _gpuprofile_read() {
     local chunk chunks=0
-    _gpuprofile_texts+="<${2-}>"
+    _gpuprofile_texts+="<$1>"
     [[ -f $1 && -r $1 ]] || return 0
     # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
     while IFS= builtin read -r -d '' -n 65536 chunk; do
@@ -39,13 +57,26 @@ _gpuprofile_read() {
     _gpuprofile_texts+=$chunk
 }
 
-# One assignment is quicker than a loop over the names, and each prompt pays for it.
-_gpuprofile_watch_variables() {
-    local name all=
-    for name in "${_gpuprofile_names[@]}"; do
-        all+="\${$name+=}\${$name-};"
+# Defines _gpuprofile_glance, which notes the variables, the marks and a sign in this folder.
+# Each prompt pays for it, and loops over the lists would take three times as long.
+_gpuprofile_watch() {
+    local item quoted values='' marks='' signs=''
+    for item in "${_gpuprofile_names[@]}"; do
+        values+="\${$item+=}\${$item-};"
     done
-    builtin eval "_gpuprofile_look_at_variables() { _gpuprofile_values=\"$all\"; }"
+    for item in ${_gpuprofile_marks[@]+"${_gpuprofile_marks[@]}"}; do
+        builtin printf -v quoted %q "$item"
+        marks+="[[ -e $quoted ]] && _gpuprofile_texts+=$quoted;"
+    done
+    for item in ${_gpuprofile_signs[@]+"${_gpuprofile_signs[@]}"}; do
+        builtin printf -v quoted %q "$item"
+        signs+=" || -e $quoted"
+    done
+    builtin eval "_gpuprofile_glance() {
+        _gpuprofile_values=\"$values\" _gpuprofile_texts=:; $marks
+        [[ ! ( ''$signs ) ]] || _gpuprofile_find_sign \"\${PWD%/}\"
+    }"
+    _gpuprofile_walk
 }
 
 # Takes back what we set, without asking.
@@ -56,98 +87,126 @@ _gpuprofile_withdraw() {
         [[ ${!name-} != "${pair#*=}" ]] || builtin unset "$name"
     done
     _gpuprofile_undo=()
-    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
+    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE GPUPROFILE_PROFILE
 }
 
-# A remembered state is the files' texts, the code that restores it, and the variables that it needs free.
-# The hook keeps the one before this, and the one outside any project.
-_gpuprofile_forget() {
-    _gpuprofile_state=() _gpuprofile_back=('') _gpuprofile_outside=('')
-}
-
-_gpuprofile_recall() {
+# The code of a remembered state begins with this. It fails if the user has set one of these variables.
+_gpuprofile_make_room() {
     local name
-    [[ ${2-} && $1 == "$_gpuprofile_texts" ]] || return 1 # in a trap, a bare return is 0
-    for name in "${@:3}"; do
+    for name in ${1+"$@"}; do
         [[ ! ${!name+set} || " ${_gpuprofile_undo[*]-}" == *" $name="* ]] || return 1
     done
     _gpuprofile_withdraw
-    _gpuprofile_code=$2 _gpuprofile_state=("${@:2}")
+}
+
+_gpuprofile_forget() {
+    _gpuprofile_here_code='' _gpuprofile_back_code='' _gpuprofile_outside_code=''
+}
+
+# Returns to a state without asking, if the files are again those that it was made from.
+_gpuprofile_recall() {
+    local texts=$1 code=$2
+    [[ $code && $texts == "$_gpuprofile_texts" ]] || return 1
+    [[ ! $_gpuprofile_sign || $_gpuprofile_sign == "$_gpuprofile_seen_sign" ]] || return 1 # a new one needs a visit
+    builtin eval "$code" && _gpuprofile_here_code=$code
+}
+
+_gpuprofile_ask() {
+    local _gpuprofile_answer
+    if [[ -d ${_gpuprofile_package[*]} ]]; then
+        _gpuprofile_answer=$(builtin exec "${_gpuprofile_quick[@]}" bash "$1") || _gpuprofile_answer=
+    else
+        _gpuprofile_answer=$(builtin exec "${_gpuprofile_program[*]}" _sync bash "$1") || _gpuprofile_answer=
+    fi
+    builtin eval "${_gpuprofile_answer:-_gpuprofile_forget}"
 }
 
 _gpuprofile_update() {
     [[ $_gpuprofile_values == "$_gpuprofile_seen_values" ]] || _gpuprofile_forget
-    local _gpuprofile_code=
-    local -a _gpuprofile_left=("$_gpuprofile_seen_texts" ${_gpuprofile_state[@]+"${_gpuprofile_state[@]}"})
-    if [[ ! -x ${_gpuprofile_program[0]} ]]; then
+    local _gpuprofile_texts_then=$_gpuprofile_back_texts _gpuprofile_code_then=$_gpuprofile_back_code
+    _gpuprofile_back_texts=$_gpuprofile_seen_texts _gpuprofile_back_code=$_gpuprofile_here_code
+    if [[ ! -x ${_gpuprofile_program[*]} ]]; then
         _gpuprofile_withdraw # uninstalled under this shell
-    elif _gpuprofile_recall "${_gpuprofile_back[@]}" || _gpuprofile_recall "${_gpuprofile_outside[@]}"; then
-        :
-    elif [[ -d ${_gpuprofile_fast[5]}/gpuprofile ]]; then
-        _gpuprofile_code=$(builtin exec "${_gpuprofile_fast[@]}" "$1") || _gpuprofile_code=
-    else
-        _gpuprofile_code=$(builtin exec "${_gpuprofile_program[0]}" _sync bash "$1") || _gpuprofile_code=
+        _gpuprofile_forget
+    elif ! _gpuprofile_recall "$_gpuprofile_texts_then" "$_gpuprofile_code_then" &&
+        ! _gpuprofile_recall "$_gpuprofile_outside_texts" "$_gpuprofile_outside_code"; then
+        _gpuprofile_outside_texts=
+        _gpuprofile_ask "$1"
     fi
-    _gpuprofile_back=("${_gpuprofile_left[@]}")
-    builtin eval "${_gpuprofile_code:-_gpuprofile_forget}"
-    _gpuprofile_watch_variables
+    _gpuprofile_watch
     _gpuprofile_look
-    _gpuprofile_outside[0]=${_gpuprofile_outside[0]:-$_gpuprofile_stores}
+    _gpuprofile_outside_texts=${_gpuprofile_outside_texts:-$_gpuprofile_stores}
     _gpuprofile_seen_values=$_gpuprofile_values _gpuprofile_seen_texts=$_gpuprofile_texts
+    _gpuprofile_seen_sign=$_gpuprofile_sign
 }
 
 _gpuprofile_hook() {
-    local last=$?
+    local _gpuprofile_status=$? _gpuprofile_options=$-
+    builtin set +a
+    builtin export -n PROMPT_COMMAND # it names this function, which a child lacks
     _gpuprofile_look
     if [[ $_gpuprofile_values != "$_gpuprofile_seen_values" || $_gpuprofile_texts != "$_gpuprofile_seen_texts" ]] ||
-        [[ -n ${GPUPROFILE_ACTIVE-} && ! -x ${_gpuprofile_program[0]} ]]; then
-        _gpuprofile_update prompt
+        [[ $_gpuprofile_sign != "$_gpuprofile_seen_sign" || -n ${GPUPROFILE_ACTIVE-} && ! -x ${_gpuprofile_program[*]} ]]; then
+        _gpuprofile_update change
     fi
-    return "$last"
+    [[ $_gpuprofile_options != *a* ]] || builtin set -a
+    return "$_gpuprofile_status"
 }
 
 # bash has no hook for a change of folder, so `cd project && ./train` needs these wrappers.
 _gpuprofile_wrap() {
-    local earlier
+    local body="{ builtin $1 \"\$@\"; }" inner=_gpuprofile_$1_$((++_gpuprofile_wrappers))
     if builtin declare -F "$1" >/dev/null; then
-        earlier=$(builtin declare -f "$1")
-        [[ $earlier != *_gpuprofile_hook* ]] || return 0
-        builtin eval "_gpuprofile_earlier_$earlier"
-        builtin eval "function $1 { _gpuprofile_earlier_$1 \"\$@\" && _gpuprofile_hook; }"
-    else
-        builtin eval "function $1 { builtin $1 \"\$@\" && _gpuprofile_hook; }"
+        if [[ $(builtin declare -Fx)$'\n' == *" $1"$'\n'* ]]; then
+            # Children are to get the user's function as it is, and an alias never reaches them.
+            builtin eval "function _gpuprofile_$1 { \\$1 \"\$@\" && _gpuprofile_hook; }"
+            builtin export -nf "_gpuprofile_$1"
+            # shellcheck disable=SC2139 # it is meant to expand now
+            builtin alias "$1" >/dev/null 2>&1 || builtin alias "$1=_gpuprofile_$1"
+            return 0
+        fi
+        body=$(builtin declare -f "$1")
+        body=${body#*$'\n'}
+        [[ $body != *_gpuprofile_hook* ]] || return 0
     fi
+    # If the user exports the wrapper later, a child runs the plain body.
+    builtin eval "function $inner $body
+        function $1 { if builtin declare -F $inner >/dev/null; then $inner \"\$@\" && _gpuprofile_hook; else $body
+        fi; }"
 }
-if [[ $- != *a* ]]; then # under allexport the wrappers would reach scripts that lack the hook
-    _gpuprofile_wrap cd
-    _gpuprofile_wrap pushd
-    _gpuprofile_wrap popd
-fi
+_gpuprofile_wrappers=${_gpuprofile_wrappers-0}
+_gpuprofile_wrap cd
+_gpuprofile_wrap pushd
+_gpuprofile_wrap popd
 
 _gpuprofile_complete() {
-    local line=${COMP_LINE:0:COMP_POINT} word reply
+    local line=${COMP_LINE:0:COMP_POINT} word reply replies
     local -a words
-    builtin read -r -a words <<<"${line}x"
+    IFS=$' \t' builtin read -r -a words <<<"${line}x"
     word=${words[${#words[@]} - 1]%x}
+    replies=$(COMP_WORDS=$line COMP_CWORD=$((${#words[@]} - 1)) _GPUPROFILE_COMPLETE=complete_bash \
+        "${_gpuprofile_program[*]}" 2>/dev/null) || replies=
     COMPREPLY=()
     # bash breaks words at a colon, so gpu:0 is completed from after it.
     while builtin read -r reply; do
         [[ -z $reply ]] || COMPREPLY+=("${reply#"${word%"${word##*:}"}"}")
-    done < <(COMP_WORDS=$line COMP_CWORD=$((${#words[@]} - 1)) _GPUPROFILE_COMPLETE=complete_bash \
-        "${_gpuprofile_program[0]}" 2>/dev/null)
+    done <<<"$replies" # before 5.1, POSIX mode has no process substitution
 }
 builtin complete -o default -F _gpuprofile_complete gpuprofile 2>/dev/null || true
 
-# Last, so that it sees what direnv and its kind have just put back.
+# Last, so that it sees what direnv and its kind have just put back. In a child it expands to nothing.
 if [[ ${PROMPT_COMMAND[*]-} != *_gpuprofile_hook* ]]; then
-    # shellcheck disable=SC2178,SC2128 # as an array, its first element is meant
-    PROMPT_COMMAND=${PROMPT_COMMAND:+$PROMPT_COMMAND$'\n'}_gpuprofile_hook
+    # shellcheck disable=SC2178,SC2128,SC2016 # as an array, its first element is meant
+    PROMPT_COMMAND=${PROMPT_COMMAND:+$PROMPT_COMMAND$'\n'}'${_gpuprofile_program+_gpuprofile_hook}'
 fi
+builtin export -n PROMPT_COMMAND
 
 # set, use and shell send this signal, so that the rest of their command line sees the change.
 [[ -n $(builtin trap -p URG) ]] || builtin trap '_gpuprofile_hook || true' URG
 
 export GPUPROFILE_SHELL=bash:$$
-_gpuprofile_names=(GPUPROFILE) _gpuprofile_files=('')
-_gpuprofile_stores='' _gpuprofile_values=new _gpuprofile_seen_values='' _gpuprofile_seen_texts=''
-_gpuprofile_update start
+_gpuprofile_names=(GPUPROFILE) _gpuprofile_files=('') _gpuprofile_sign='' _gpuprofile_texts=''
+_gpuprofile_values=new _gpuprofile_seen_values='' _gpuprofile_seen_texts=''
+_gpuprofile_back_texts='' _gpuprofile_outside_texts=''
+_gpuprofile_update open
+[[ ${_gpuprofile_options_at_first[*]} != *a* ]] || builtin set -a

@@ -1,31 +1,39 @@
 # The gpuprofile hook for fish 3 and later. It notices a change with builtins alone, then asks gpuprofile
-# for the code to evaluate. `gpuprofile init` defines _gpuprofile_fast and _gpuprofile_program.
+# for the code to evaluate. gpuprofile/integrations/prompt.py has the protocol.
 
 # Sets _gpuprofile_now to all that the answer depends on. Contents count, not times.
 function _gpuprofile_look
-    if test "$PWD" != "$_gpuprofile_folder"
-        # By .. and not by $PWD: a project is above where a symlink leads.
-        set -g _gpuprofile_folder $PWD
-        set -g _gpuprofile_projects .gpuprofile.toml
-        for slash in (builtin pwd -P 2>/dev/null | string match --all --regex /)
-            set -a _gpuprofile_projects ../$_gpuprofile_projects[-1]
-        end
-    end
-    set -l now
+    set -g _gpuprofile_now
     for name in $_gpuprofile_names
-        set -q $name; and set -a now $name "$$name"
+        set -q $name; and set -a _gpuprofile_now $name "$$name"
     end
-    for file in $_gpuprofile_files $_gpuprofile_projects
-        test -e $file; or continue
-        set -a now '<>'
-        test -f $file -a -r $file; or continue
-        # The bounds keep a huge file from stalling the prompt. Each NUL of UTF-16 ends a chunk.
-        set -l fish_read_limit 1048577
-        while not set -q now[8192]; and read --null --local chunk
-            set -a now $chunk
-        end <$file
+    for file in $_gpuprofile_marks
+        test -e $file; and set -a _gpuprofile_now "<$file>"
     end
-    set -g _gpuprofile_now "$now"
+    for file in $_gpuprofile_files
+        test -e $file; and _gpuprofile_read $file "<$file>"
+    end
+    # By .. and not by $PWD: a project is above where a symlink leads. `place` names it from any depth.
+    set -l way .
+    set -l place (builtin pwd -P 2>/dev/null | string split /)
+    while set -q place[1]
+        for sign in $_gpuprofile_signs
+            test -e $way/$sign; and set -a _gpuprofile_now "<$place $sign>"
+        end
+        test -e $way/.gpuprofile.toml; and _gpuprofile_read $way/.gpuprofile.toml "<$place>"
+        set way $way/..
+        set -e place[-1]
+    end
+end
+
+function _gpuprofile_read --argument-names file label
+    set -a _gpuprofile_now $label
+    test -f $file -a -r $file; or return 0
+    # The bounds keep a huge file from stalling the prompt. Each NUL of UTF-16 ends a chunk.
+    set -l fish_read_limit 1048577
+    while not set -q _gpuprofile_now[8192]; and read --null --local chunk
+        set -a _gpuprofile_now $chunk
+    end <$file
 end
 
 # Takes back what we set, for when gpuprofile has been uninstalled under this shell.
@@ -36,18 +44,19 @@ function _gpuprofile_withdraw
     set -g _gpuprofile_undo
     set -eg GPUPROFILE_STATE
     set -eg GPUPROFILE_ACTIVE
+    set -eg GPUPROFILE_PROFILE
 end
 
 function _gpuprofile_ask
     if not test -x $_gpuprofile_program
         _gpuprofile_withdraw
-    else if test -d $_gpuprofile_fast[6]/gpuprofile
-        command $_gpuprofile_fast $argv | source
+    else if test -d $_gpuprofile_package
+        command $_gpuprofile_quick fish $argv | source
     else
         command $_gpuprofile_program _sync fish $argv | source
     end
     _gpuprofile_look
-    set -g _gpuprofile_seen $_gpuprofile_now
+    set -g _gpuprofile_seen "$_gpuprofile_now"
 end
 
 # fish keeps the last status across handlers. set, use and shell send the signal, so that the rest
@@ -56,7 +65,7 @@ function _gpuprofile_hook --on-event fish_prompt --on-event fish_preexec --on-va
     _gpuprofile_look
     if test "$_gpuprofile_now" != "$_gpuprofile_seen"
         or test -n "$GPUPROFILE_ACTIVE" -a ! -x "$_gpuprofile_program"
-        _gpuprofile_ask prompt
+        _gpuprofile_ask change
     end
 end
 
@@ -70,4 +79,4 @@ complete --erase --command gpuprofile
 complete --command gpuprofile --arguments '(_gpuprofile_complete)'
 
 set -gx GPUPROFILE_SHELL fish:$fish_pid
-_gpuprofile_ask start
+_gpuprofile_ask open

@@ -1,9 +1,14 @@
 # The gpuprofile hook for PowerShell 5.1 and 7. It notices a change without starting a process, then asks
-# gpuprofile for the code to evaluate. `gpuprofile init` defines _gpuprofile_fast and _gpuprofile_program.
+# gpuprofile for the code to evaluate. gpuprofile/integrations/prompt.py has the protocol.
 
 # All that the answer depends on. Contents count, not times.
 function global:_gpuprofile_look {
-    $now = [Text.StringBuilder]::new($ExecutionContext.SessionState.Path.CurrentFileSystemLocation.ProviderPath)
+    $folder = $ExecutionContext.SessionState.Path.CurrentFileSystemLocation.ProviderPath
+    $now = [Text.StringBuilder]::new($folder)
+    foreach ($mark in $global:_gpuprofile_marks + $global:_gpuprofile_signs) {
+        $path = [IO.Path]::Combine($folder, $mark)
+        if ([IO.File]::Exists($path) -or [IO.Directory]::Exists($path)) { $null = $now.Append("<$path>") }
+    }
     foreach ($name in $global:_gpuprofile_names) {
         $value = [Environment]::GetEnvironmentVariable($name)
         if ($null -ne $value) { $null = $now.Append(";$name=$value") }
@@ -30,7 +35,7 @@ function global:_gpuprofile_withdraw {
         if ([Environment]::GetEnvironmentVariable($name) -ceq $value) { Remove-Item "Env:$name" }
     }
     $global:_gpuprofile_undo = @()
-    Remove-Item -ErrorAction Ignore Env:GPUPROFILE_STATE, Env:GPUPROFILE_ACTIVE
+    Remove-Item -ErrorAction Ignore Env:GPUPROFILE_STATE, Env:GPUPROFILE_ACTIVE, Env:GPUPROFILE_PROFILE
 }
 
 function global:_gpuprofile_ask($why) {
@@ -39,8 +44,9 @@ function global:_gpuprofile_ask($why) {
     $code = $null
     if (-not [IO.File]::Exists($global:_gpuprofile_program[0])) {
         _gpuprofile_withdraw
-    } elseif ([IO.Directory]::Exists($global:_gpuprofile_fast[5] + '/gpuprofile')) {
-        $code = & $global:_gpuprofile_fast[0] $global:_gpuprofile_fast[1..6] $why 2>&1
+    } elseif ([IO.Directory]::Exists($global:_gpuprofile_package[0])) {
+        $python, $arguments = $global:_gpuprofile_quick
+        $code = & $python $arguments pwsh $why 2>&1
     } else {
         $code = & $global:_gpuprofile_program[0] _sync pwsh $why 2>&1
     }
@@ -54,9 +60,10 @@ function global:_gpuprofile_ask($why) {
 function global:_gpuprofile_hook {
     $global:_gpuprofile_due = $false
     $gone = $env:GPUPROFILE_ACTIVE -and -not [IO.File]::Exists($global:_gpuprofile_program[0])
-    if ($gone -or -not [string]::Equals((_gpuprofile_look), $global:_gpuprofile_seen)) { _gpuprofile_ask prompt }
+    if ($gone -or -not [string]::Equals((_gpuprofile_look), $global:_gpuprofile_seen)) { _gpuprofile_ask change }
 }
 
+$global:_gpuprofile_marks = $global:_gpuprofile_signs = @()
 if (-not (Test-Path Variable:global:_gpuprofile_seen)) {
     $global:_gpuprofile_names = $global:_gpuprofile_files = $global:_gpuprofile_undo = @()
     $global:_gpuprofile_due = $false
@@ -96,4 +103,4 @@ if (-not (Test-Path Variable:global:_gpuprofile_earlier_prompt)) {
 }
 
 $env:GPUPROFILE_SHELL = "pwsh:$PID"
-_gpuprofile_ask start
+_gpuprofile_ask open

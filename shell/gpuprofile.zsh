@@ -1,5 +1,5 @@
 # The gpuprofile hook for zsh. It notices a change with builtins alone, then asks gpuprofile for the
-# code to evaluate. `gpuprofile init` defines _gpuprofile_fast and _gpuprofile_program.
+# code to evaluate. gpuprofile/integrations/prompt.py has the protocol.
 
 zmodload -F zsh/system b:sysread
 
@@ -7,16 +7,19 @@ zmodload -F zsh/system b:sysread
 function _gpuprofile_look {
     emulate -L zsh
     local name file chunk folder=${PWD:A}
-    local -a projects=(/.gpuprofile.toml)
+    local -a folders=('')
     while [[ $folder == /?* ]]; do
-        projects+=($folder/.gpuprofile.toml)
+        folders+=($folder)
         folder=${folder:h}
     done
     typeset -g _gpuprofile_now=
     for name in $_gpuprofile_names; do
         _gpuprofile_now+="${(P)+name}${(P)name};"
     done
-    for file in $_gpuprofile_files $projects; do
+    for file in $_gpuprofile_marks "${^folders[@]}"/${^_gpuprofile_signs}; do
+        [[ -e $file ]] && _gpuprofile_now+="<$file>"
+    done
+    for file in $_gpuprofile_files "${^folders[@]}"/.gpuprofile.toml; do
         [[ -e $file ]] || continue
         chunk=
         [[ -f $file && -r $file ]] && { builtin sysread -s 1048577 chunk <$file } 2>/dev/null
@@ -32,16 +35,16 @@ function _gpuprofile_withdraw {
         [[ ${(P)name} == "${pair#*=}" ]] && builtin unset $name
     done
     _gpuprofile_undo=()
-    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE
+    builtin unset GPUPROFILE_STATE GPUPROFILE_ACTIVE GPUPROFILE_PROFILE
 }
 
 function _gpuprofile_ask {
     emulate -L zsh
     local code=
-    if [[ ! -x $_gpuprofile_program[1] ]]; then
+    if [[ ! -x $_gpuprofile_program ]]; then
         _gpuprofile_withdraw
-    elif [[ -d $_gpuprofile_fast[6]/gpuprofile ]]; then
-        code=$($_gpuprofile_fast $1) || code=
+    elif [[ -d $_gpuprofile_package ]]; then
+        code=$($_gpuprofile_quick zsh $1) || code=
     else
         code=$($_gpuprofile_program _sync zsh $1) || code=
     fi
@@ -54,8 +57,8 @@ function _gpuprofile_ask {
 function _gpuprofile_hook {
     emulate -L zsh
     _gpuprofile_look
-    if [[ $_gpuprofile_now != "$_gpuprofile_seen" || ( -n $GPUPROFILE_ACTIVE && ! -x $_gpuprofile_program[1] ) ]]; then
-        _gpuprofile_ask prompt
+    if [[ $_gpuprofile_now != "$_gpuprofile_seen" || ( -n $GPUPROFILE_ACTIVE && ! -x $_gpuprofile_program ) ]]; then
+        _gpuprofile_ask change
     fi
     return 0
 }
@@ -68,7 +71,7 @@ function _gpuprofile_complete {
 
 () {
     emulate -L zsh
-    typeset -ga precmd_functions chpwd_functions _gpuprofile_names _gpuprofile_files _gpuprofile_undo
+    typeset -ga precmd_functions chpwd_functions _gpuprofile_{names,files,marks,signs,undo}
     (( ${precmd_functions[(I)_gpuprofile_hook]} )) || precmd_functions+=(_gpuprofile_hook)
     (( ${chpwd_functions[(I)_gpuprofile_hook]} )) || chpwd_functions+=(_gpuprofile_hook)
     (( ! $+functions[compdef] )) || compdef _gpuprofile_complete gpuprofile
@@ -78,4 +81,4 @@ function _gpuprofile_complete {
 }
 
 export GPUPROFILE_SHELL=zsh:$$
-_gpuprofile_ask start
+_gpuprofile_ask open

@@ -166,6 +166,7 @@ def test_the_releases_setup_is_taken_back_byte_for_byte(world, upgrade, again):
 def test_a_shell_that_is_open_during_the_upgrade_keeps_following(world, upgrade, name):
     world.default("gpu:0")
     world.project("gpu:RTX 4090", "vision")
+    world.project("gpu:RTX 4090", "twin")
     shell = Shell(world, name).open()
     try:
         assert shell.mask() == "0"
@@ -175,7 +176,10 @@ def test_a_shell_that_is_open_during_the_upgrade_keeps_following(world, upgrade,
             assert shell.mask() == mask
         assert shell.mask("gpuprofile shell cpu") == "-1"
         assert shell.mask("gpuprofile shell --clear") == "1"
-        assert shell.mask("gpuprofile use cpu") == "-1"
+        assert shell.mask("gpuprofile use cpu --local") == "-1"
+        assert shell.mask(shell.into("twin")) == "1"
+        shell.type(shell.load_again)
+        assert (shell.mask(shell.into("vision")), shell.mask(shell.into("."))) == ("-1", "0")
     finally:
         shell.close()
 

@@ -4,9 +4,9 @@ import os
 import sys
 
 from gpuprofile.cli.parameters import DEVICE_WORDS, argument, option, takes
+from gpuprofile.integrations.dialects import DIALECTS, HOOKS
 
-HOOKED = ("bash", "zsh", "fish", "pwsh")
-SPOKEN = (*HOOKED, "sh", "tcsh", "cmd", "dotenv")
+HOOKED, SPOKEN = tuple(HOOKS), tuple(DIALECTS)
 
 
 @takes(DEVICE_WORDS, option("--shell", "NAME", f"One of {', '.join(SPOKEN)}.", SPOKEN))
@@ -22,4 +22,4 @@ def init(shell: str | None) -> None:
     """Print the shell hook, for an rc file. setup does this for you."""
     from gpuprofile.integrations.shell_hook import hook_script
 
-    sys.stdout.buffer.write(os.fsencode(hook_script(shell or os.environ.get("SHELL", "pwsh"))))
+    sys.stdout.buffer.write(hook_script(shell or os.environ.get("SHELL", "pwsh")))

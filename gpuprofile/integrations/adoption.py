@@ -23,6 +23,7 @@ SIGNS = (
     ".conda/conda-meta",
     "poetry.lock",
     "Pipfile",
+    "pyproject.toml",
 )
 ALLOWED = (
     b"Environments that you make later are hooked when you come to them. See: gpuprofile setup --no-adopt\n"
@@ -84,7 +85,7 @@ def visit(folder: str, environ: "Mapping[str, str]") -> Visit:
 
 
 def _has_a_sign_above(folder: str) -> bool:
-    while not any(os.path.exists(os.path.join(folder, sign)) for sign in (*SIGNS, "pyproject.toml")):
+    while not any(os.path.exists(os.path.join(folder, sign)) for sign in SIGNS):
         above = os.path.dirname(folder)
         if above == folder:
             return False

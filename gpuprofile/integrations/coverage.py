@@ -11,10 +11,11 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import adoption, login, places, services
 from gpuprofile.integrations.bases import shadowing_folder, text_of
 from gpuprofile.integrations.discovery import find_interpreters, python_on_path
+from gpuprofile.integrations.execution_policy import blocking_policy
 from gpuprofile.integrations.interpreters import Interpreter
 from gpuprofile.integrations.live_shell import calling_shell, hooked_shell
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.integrations.rc_files import system_rc_files, user_rc_files
+from gpuprofile.integrations.rc_files import startup_files
 from gpuprofile.textfile import tilde
 
 SETUP = "gpuprofile setup"
@@ -93,9 +94,8 @@ def _loads_hook(path: Path, shell: str) -> bool:
 
 def _add_shells(coverage: Coverage) -> None:
     shells: dict[str, bool] = {}
-    for change in user_rc_files() + system_rc_files():
-        if "login" not in change.subject:  # that file does nothing for an ordinary terminal
-            shells[change.subject] = shells.get(change.subject) or _loads_hook(change.place, change.subject)
+    for name, path in (*startup_files(system=False).items(), *startup_files(system=True).items()):
+        shells[name] = not blocking_policy(name) and (shells.get(name) or _loads_hook(path, name))
     calling, _ = calling_shell() or ("", 0)
     live, _ = hooked_shell() or ("", 0)
     if live and not shells.get(live):

@@ -1,14 +1,15 @@
-"""How each shell spells a variable. Users' text is quoted here and nowhere else.
+"""What we know of each shell: how it spells a variable, and how it loads its hook.
 
-The prompt loads this module, so it imports next to nothing.
+Users' text is quoted here and nowhere else. The prompt loads this module, so it imports next to nothing.
 """
 
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.startup.formats import SAFE
+from gpuprofile.startup.values import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable, Mapping, Sequence
 
 
 class Posix:
@@ -25,7 +26,7 @@ class Posix:
 
     def keep(self, name: str, items: "Iterable[str]") -> str:
         """A list for the hook's own use, not exported."""
-        return f"{name}=({' '.join(map(self.quote, items))});"
+        return f"_gpuprofile_{name}=({' '.join(map(self.quote, items))});"
 
     def script(self, changes: "Mapping[str, str | None]") -> str:
         # A name can come from a state record, which anything may have written.
@@ -48,7 +49,7 @@ class Fish(Posix):
         return f"set -eg {name}; or true;"
 
     def keep(self, name: str, items: "Iterable[str]") -> str:
-        return f"set -g {name} {' '.join(map(self.quote, items))};"
+        return f"set -g _gpuprofile_{name} {' '.join(map(self.quote, items))};"
 
 
 class PowerShell(Posix):
@@ -67,7 +68,7 @@ class PowerShell(Posix):
         return f"Remove-Item -ErrorAction Ignore Env:{name};"
 
     def keep(self, name: str, items: "Iterable[str]") -> str:
-        return f"$global:{name} = @({', '.join(map(self.quote, items))});"
+        return f"$global:_gpuprofile_{name} = @({', '.join(map(self.quote, items))});"
 
 
 class Tcsh(Posix):
@@ -112,12 +113,60 @@ class Dotenv(Posix):
         return ""
 
 
+class Hook(Value):
+    """A shell that has a script in shell/. prompt.py says what such a script must do."""
+
+    dialect: Posix
+    script: str
+    line: str  # loads it. `{program}` is gpuprofile, and `{copy}` is where setup saves what `init` prints
+    user_file: str  # for that line. It is ours alone if it is named after us
+    system_files: "Sequence[str]"  # the same for all users: the first that exists, or else the last
+    takes_signal: bool = True  # it looks again on SIGURG
+    finds_projects: bool = True  # it walks up from where a symlink leads, and need not be told the way
+    remembers: bool = False
+
+
+# A line names its shell, since people link .zshrc to .bashrc. The copy saves starting a Python.
+POSIX_LINE = (
+    'if [ -n "${{%s-}}" ] && [ -x {program} ]; then'
+    ' if [ -r {copy} ]; then . {copy}; else eval "$({program} init %s)"; fi; fi'
+)
+HOOKS = {
+    "bash": Hook(
+        Posix(),
+        script="gpuprofile.bash",
+        line=POSIX_LINE % ("BASH_VERSION", "bash"),
+        user_file="{home}/.bashrc",
+        system_files=["/etc/bash.bashrc", "/etc/profile.d/gpuprofile.sh"],
+        remembers=True,
+    ),
+    "zsh": Hook(
+        Posix(),
+        script="gpuprofile.zsh",
+        line=POSIX_LINE % ("ZSH_VERSION", "zsh"),
+        user_file="{zdotdir}/.zshrc",
+        system_files=["/etc/zsh/zshrc", "/etc/zshrc"],
+    ),
+    "fish": Hook(
+        Fish(),
+        script="gpuprofile.fish",
+        line="if test -x {program}; {program} init fish | source; end",
+        user_file="{config}/fish/conf.d/gpuprofile.fish",
+        system_files=["/etc/fish/conf.d/gpuprofile.fish"],
+    ),
+    "pwsh": Hook(
+        PowerShell(),
+        script="gpuprofile.ps1",
+        line="if (Test-Path -LiteralPath {program}) {{ & {program} init pwsh | Out-String | Invoke-Expression }}",
+        user_file="{powershell}/Microsoft.PowerShell_profile.ps1",
+        system_files=[],
+        takes_signal=False,
+        finds_projects=False,
+    ),
+}
 DIALECTS = {
-    "bash": Posix(),
-    "zsh": Posix(),
+    **{name: hook.dialect for name, hook in HOOKS.items()},
     "sh": Posix(),
-    "fish": Fish(),
-    "pwsh": PowerShell(),
     "tcsh": Tcsh(),
     "cmd": Cmd(),
     "dotenv": Dotenv(),

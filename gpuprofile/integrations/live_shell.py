@@ -9,32 +9,58 @@ import contextlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpuprofile.errors import FileError, GpuProfileError
-from gpuprofile.integrations.dialects import shell_named
+from gpuprofile.integrations.dialects import HOOKS, shell_named
 from gpuprofile.integrations.prompt import SHELL
 from gpuprofile.startup import STATE
 from gpuprofile.startup.cache import cache_folder, host_file, write_private
 from gpuprofile.startup.formats import read_record
 
 
-def calling_shell() -> tuple[str, int] | None:
-    """The name and pid of the nearest shell above this process."""
-    import psutil
+class Shell(NamedTuple):
+    name: str
+    pid: int
 
-    with contextlib.suppress(psutil.Error, OSError):
-        for parent in psutil.Process().parents():
-            if name := shell_named(parent.name()):
-                return name, parent.pid
+
+def _ancestors() -> Iterator[tuple[str, int]]:
+    """Names and pids, nearest first. `status` waits for this, so on Linux it does without psutil."""
+    if sys.platform != "linux":
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            yield from ((parent.name(), parent.pid) for parent in psutil.Process().parents())
+        return
+    pid = os.getppid()
+    while pid:
+        with open(f"/proc/{pid}/stat", errors="replace") as status:
+            name, _, fields = status.read().partition("(")[2].rpartition(")")
+        yield name, pid
+        _, parent, *_ = fields.split()
+        pid = int(parent)
+
+
+def calling_shell() -> Shell | None:
+    """The nearest shell above this process."""
+    with contextlib.suppress(OSError):
+        for program, pid in _ancestors():
+            if name := shell_named(program):
+                return Shell(name, pid)
     return None
 
 
-def hooked_shell() -> tuple[str, int] | None:
+def hooked_shell() -> Shell | None:
     """A script's shell inherits the variable, but must not change the shell that started it."""
     name, _, pid = os.environ.get(SHELL, "").partition(":")
-    if pid.isascii() and pid.isdigit() and int(pid) in (os.getppid(), (calling_shell() or ("", -1))[1]):
-        return name, int(pid)
-    return None
+    if name not in HOOKS or not (pid.isascii() and pid.isdigit()):
+        return None
+    if int(pid) != os.getppid():
+        nearest = calling_shell()
+        if nearest is None or nearest.pid != int(pid):
+            return None
+    return Shell(name, int(pid))
 
 
 def unattended_variables() -> list[str]:
@@ -47,9 +73,9 @@ def unattended_variables() -> list[str]:
 def nudge() -> None:
     """Have the shell look for changes before its next command."""
     shell = hooked_shell()
-    if shell and shell[0] != "pwsh" and sys.platform != "win32":
+    if shell and HOOKS[shell.name].takes_signal and sys.platform != "win32":
         with contextlib.suppress(OSError):
-            os.kill(shell[1], signal.SIGURG)
+            os.kill(shell.pid, signal.SIGURG)
 
 
 def send_choice(spelling: str) -> None:
@@ -62,5 +88,5 @@ def send_choice(spelling: str) -> None:
             hint=f"gpuprofile setup, then open a new shell; or for now: {once}",
         )
     folder = cache_folder()
-    if folder is None or not write_private(host_file(folder, f"shell-{shell[1]}"), os.fsencode(spelling)):
+    if folder is None or not write_private(host_file(folder, f"shell-{shell.pid}"), os.fsencode(spelling)):
         raise FileError("no private folder can be written", hint="set XDG_CACHE_HOME to one that can")

@@ -1,28 +1,65 @@
 """What a shell hook or a conda script runs when it has noticed a change. It prints code to evaluate.
 
 A prompt waits for this, so it runs without `site`, from the same cache as the Python hook.
+
+The protocol. Every name begins with `_gpuprofile_`, and every value is a list, which no shell exports.
+Three settings stand before a script in shell/:
+
+    program   the path of `gpuprofile`. If that file goes, the script takes back what was set
+    quick     a command that does what `program _sync` does, in less time
+    package   a folder without which `quick` cannot be used
+
+The script exports GPUPROFILE_SHELL as `SHELL:PID`. It runs `quick SHELL open` once, and then
+`quick SHELL change` whenever something that it watches has changed. It looks at each prompt, at each
+change of folder, and on SIGURG. It evaluates the answer, which changes the variables and sets:
+
+    names     variables to watch
+    files     files to watch by their contents, as the project files are in this folder and above it
+    marks     files to watch for whether they exist
+    signs     the same, but relative to this folder and to those above it
+    undo      NAME=VALUE for each variable to remove after an uninstall, if it still has that value
+
+A script whose row says `remembers` defines the functions `forget` and `make_room`, and is also given:
+
+    here_code      code that returns to this state, for when the same files have the same contents again
+    outside_code   the same for the state outside any project
+
+Scripts outlive upgrades, in open shells and in the copies that `setup` saves, so answers only gain names.
 """
 
 import os
 import sys
 
 from gpuprofile import startup
-from gpuprofile.integrations.dialects import DIALECTS, Posix
+from gpuprofile.integrations import adoption
+from gpuprofile.integrations.dialects import DIALECTS, HOOKS, Hook, Posix
 from gpuprofile.startup import flow
 from gpuprofile.startup.asking import CachedResolver
 from gpuprofile.startup.cache import cache_folder, host_file
 from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.text import say
-from gpuprofile.startup.values import Record, changed
+from gpuprofile.startup.values import Record, Value, changed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gpuprofile.startup.values import Changes
 
 ACTIVE = "GPUPROFILE_ACTIVE"
-SHELL = "GPUPROFILE_SHELL"  # `bash:PID`, exported by the hook
+PROFILE = "GPUPROFILE_PROFILE"
+SHELL = "GPUPROFILE_SHELL"
 WATCHED = (*startup.MASKS, startup.ORDER, startup.STATE, "GPUPROFILE", "GPUPROFILE_DISABLE")
-PLACES = ("VIRTUAL_ENV", "CONDA_PREFIX", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS")
+PREFIXES = ("VIRTUAL_ENV", "CONDA_PREFIX")
+PLACES = (*PREFIXES, "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS")
+EVENTS_OF_0_1 = {"start": "open", "prompt": "change"}
+CONDA_EVENTS = ("activate", "deactivate", "withdraw")
+PROMPT_SYNTAX = "$`\\!%\"';&|<>"
+
+
+def _for_a_prompt(text: str | None) -> str | None:
+    """People paste these values into PS1, where the shell expands them again."""
+    return text and "".join("_" if c in PROMPT_SYNTAX or not c.isprintable() else c for c in text)
 
 
 def _without_dead_hold(record: Record) -> Record:
@@ -37,116 +74,141 @@ class _Decision:
     """The rules, applied as a shell applies them. `changes` leads from `environ` to the outcome."""
 
     def __init__(
-        self, environ: dict[str, str], holder: int, withdraw: bool, cached_only: bool = False
+        self, environ: dict[str, str], holder: int = 0, *, withdraw: bool = False, cached_only: bool = False
     ) -> None:
         resolver = CachedResolver()
         resolver.may_start_helper = not cached_only
         resolver.withdraws = withdraw or bool(environ.get("GPUPROFILE_DISABLE"))
         outcome = flow.choose(environ, resolver, holder, _without_dead_hold(read_record(environ)))
-        self.changes, self.notes, answers = outcome.changes, outcome.notes, resolver.answers
-        outranked = outcome.choice.source in ("mask", "scheduler")
-        self.active = outcome.choice.device or (outcome.choice.source if outranked else None)
+        self.changes, self.notes, choice = outcome.changes, outcome.notes, outcome.choice
+        outranked = choice.source in ("mask", "scheduler")
+        self.labels = {
+            ACTIVE: _for_a_prompt(choice.device or (choice.source if outranked else None)),
+            PROFILE: None if outranked else _for_a_prompt(choice.profile),
+        }
         self.environ = changed(environ, self.changes)
         record = read_record(self.environ)
         self.holder = record.hold.pid if record.hold else None
         self.ours = {
             name: value for name, value in record.ours.items() if name.isascii() and name.isidentifier()
         }
-        self.wanted = [name for answer in answers for plan in answer.plans for name in plan.extras]
-        # Whether it follows from the files alone, and so holds whenever they are the same again.
+        self.wanted = [name for answer in resolver.answers for plan in answer.plans for name in plan.extras]
+        is_passing = any(answer.expires is not None for answer in resolver.answers)
+        # Whether it follows from the files alone, and so is right whenever they are the same again.
         self.is_plain = (
-            not (
-                outranked
-                or self.notes
-                or self.holder
-                or any(answer.expires is not None for answer in answers)
-            )
+            not (outranked or self.notes or self.holder or is_passing)
+            and all(assignment.before is None for assignment in record.assignments.values())
             and all(self.environ.get(name) == value for name, value in self.ours.items())
             and set(self.wanted) <= set(self.ours)
         )
 
-    def say_notes(self) -> None:
-        for note in self.notes:
-            say(note)
+
+class _Watch(Value):
+    """What a script is to watch, apart from what depends on the decision."""
+
+    names: "Sequence[str]"
+    files: "Sequence[str]"
+    marks: "Sequence[str]" = ()
+    signs: "Sequence[str]" = ()
+
+    def code(self, dialect: Posix, decision: _Decision) -> str:
+        holder = [f"/proc/{decision.holder}/comm"] if decision.holder else []  # goes when the holder does
+        lists = {
+            **self.fields(),
+            "names": dict.fromkeys([*self.names, *decision.ours, *decision.wanted]),
+            "files": [*self.files, *holder],
+            "undo": [] if holder else [f"{name}={value}" for name, value in decision.ours.items()],
+        }
+        return "".join(dialect.keep(name, items) for name, items in lists.items())
 
 
 def for_conda(dialect: Posix, event: str) -> str:
     """`event` is activate, deactivate (to the next source) or withdraw (to what was there before)."""
     if event == "deactivate":  # conda names the environment until its scripts have run
         os.environ.pop("CONDA_PREFIX", None)
-    decision = _Decision(dict(os.environ), os.getppid(), event == "withdraw")
-    decision.say_notes()
+    decision = _Decision(dict(os.environ), os.getppid(), withdraw=event == "withdraw")
+    for note in decision.notes:
+        say(note)
     return dialect.script(decision.changes)
 
 
 def _collect_mail(path: str, event: str) -> "Changes":
-    """What `gpuprofile shell` has left. At the start, it was meant for an earlier shell with this pid."""
+    """What `gpuprofile shell` has left. At the opening, it was meant for an earlier shell with this pid."""
     letter = startup.read_file(path, True)
     if not isinstance(letter, bytes):
         return {}
     os.unlink(path)
-    return {} if event == "start" else {"GPUPROFILE": os.fsdecode(letter) or None}
+    return {} if event == "open" else {"GPUPROFILE": os.fsdecode(letter) or None}
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been deleted
+        return os.sep
 
 
 def _project_files() -> list[str]:
-    try:
-        parts = os.getcwd().rstrip(os.sep).split(os.sep)
-    except OSError:
-        return []
+    parts = _working_folder().rstrip(os.sep).split(os.sep)
     top = 3 if parts[:2] == ["", ""] else 0  # a Windows share
     return [os.sep.join([*parts[:depth], startup.PROJECT_FILE]) for depth in range(len(parts), top, -1)]
 
 
-def _watching(dialect: Posix, decision: _Decision, own_files: list[str]) -> str:
-    """The lists that tell the hook what to watch, and what to take back if gpuprofile is uninstalled."""
-    environ, ours = decision.environ, decision.ours
-    files = own_files + [os.path.join(place, "config.toml") for place in startup.folders()[:2]]
-    files += [os.path.join(environ[name], startup.PIN_FILE) for name in PLACES[:2] if environ.get(name)]
-    if decision.holder:
-        files.append(f"/proc/{decision.holder}/comm")  # goes when the holder does
-    if dialect is DIALECTS["pwsh"]:  # it cannot walk up from where a symlink leads
-        files += _project_files()
-    undo = [] if decision.holder else [f"{name}={value}" for name, value in ours.items()]
-    names = dict.fromkeys([*WATCHED, *PLACES, *ours, *decision.wanted])
-    lists = {"_gpuprofile_names": list(names), "_gpuprofile_files": files, "_gpuprofile_undo": undo}
-    return "".join(dialect.keep(name, items) for name, items in lists.items())
+def _look_around(hook: Hook, own_files: list[str]) -> _Watch:
+    """Adopt the environments here, if the user has agreed, and list what would call for another look."""
+    prefixes = [os.environ[name] for name in PREFIXES if os.environ.get(name)]
+    system_folder, user_folder, _ = startup.folders()
+    files = [
+        *own_files,
+        *(os.path.join(folder, "config.toml") for folder in (system_folder, user_folder)),
+        *(os.path.join(prefix, startup.PIN_FILE) for prefix in prefixes),
+        *([] if hook.finds_projects else _project_files()),
+    ]
+    if not adoption.is_allowed():
+        return _Watch((*WATCHED, *PLACES), [*files, adoption.consent_file()])
+    visit = adoption.visit(_working_folder(), os.environ)
+    for note in visit.notes:
+        say(note)
+    python = "python.exe" if sys.platform == "win32" else "bin/python"  # a conda environment may get it later
+    marks = [*visit.watch, *(os.path.join(prefix, python) for prefix in prefixes)]
+    return _Watch((*WATCHED, *PLACES), files, marks, adoption.SIGNS)
 
 
-def _memories(dialect: Posix, here: _Decision, own_files: list[str]) -> str:
-    """For bash: this state and the one outside any project, so that it can return to them without asking."""
+def _memories(dialect: Posix, here: _Decision, watch: _Watch) -> str:
+    def code(decision: _Decision) -> list[str]:
+        needed = " ".join(name for name in decision.ours if name not in WATCHED)
+        whole = {**decision.ours, startup.STATE: decision.environ.get(startup.STATE), **decision.labels}
+        restore = dialect.script(whole) + watch.code(dialect, decision)
+        return [f"_gpuprofile_make_room {needed} && {{ {restore} }}" if decision.is_plain else ""]
 
-    def memory(decision: _Decision) -> list[str]:
-        """Code that sets all of it, and the variables that must be free for that."""
-        whole = {**decision.ours, startup.STATE: decision.environ.get(startup.STATE), ACTIVE: decision.active}
-        code = dialect.script(whole) + _watching(dialect, decision, own_files)
-        return [code, *(name for name in decision.ours if name not in WATCHED)] if decision.is_plain else []
-
-    if not here.is_plain:
-        return "_gpuprofile_forget"
     os.chdir("/")
-    outside = _Decision(here.environ, 0, False, cached_only=True)
-    return dialect.keep("_gpuprofile_state", memory(here)) + dialect.keep(
-        "_gpuprofile_outside", ["", *memory(outside)]
-    )
+    outside = _Decision(here.environ, cached_only=True)
+    return dialect.keep("here_code", code(here)) + dialect.keep("outside_code", code(outside))
 
 
-def for_hook(dialect: Posix, event: str) -> str:
-    """The changes, and what the hook is to watch. `event` is start or prompt."""
-    folder, pid = cache_folder() or startup.folders()[2], os.environ.get(SHELL, "").partition(":")[2]
-    own_files = [host_file(folder, f"shell-{pid}"), host_file(folder, "stamp")]
-    mail = _collect_mail(own_files[0], event)
-    environ = changed(os.environ, mail)
-    decision = _Decision(environ, int(pid) if pid.isdigit() else 0, False)
-    decision.say_notes()
-    decision.is_plain &= not mail
-    code = dialect.script({**mail, **decision.changes, ACTIVE: decision.active})
-    code += _watching(dialect, decision, own_files)
-    return code + (_memories(dialect, decision, own_files) if dialect is DIALECTS["bash"] else "") + "\n"
+def for_hook(hook: Hook, event: str) -> str:
+    is_of_0_1, event = event in EVENTS_OF_0_1, EVENTS_OF_0_1.get(event, event)
+    _, _, usual_folder = startup.folders()
+    folder, pid = cache_folder() or usual_folder, os.environ.get(SHELL, "").partition(":")[2]
+    mailbox = host_file(folder, f"shell-{pid}")
+    mail = _collect_mail(mailbox, event)
+    decision = _Decision(changed(os.environ, mail), int(pid) if pid.isdecimal() else 0)
+    for note in decision.notes:
+        say(note)
+    watch = _look_around(hook, [mailbox, host_file(folder, "stamp")])
+    if is_of_0_1:  # those scripts cannot tell apart two projects whose files have the same text
+        watch = watch.replace(names=[*watch.names, "PWD"])
+    dialect = hook.dialect
+    code = dialect.script({**mail, **decision.changes, **decision.labels}) + watch.code(dialect, decision)
+    if hook.remembers:
+        is_memorable = decision.is_plain and not mail and not is_of_0_1
+        code += _memories(dialect, decision, watch) if is_memorable else "_gpuprofile_forget"
+    return code + "\n"
 
 
 def main() -> None:
     """Takes the shell and the event as its last two arguments."""
     shell, event = sys.argv[-2:]
-    answer = for_hook if event in ("start", "prompt") else for_conda
-    os.write(1, os.fsencode(answer(DIALECTS[shell], event)))
+    code = for_conda(DIALECTS[shell], event) if event in CONDA_EVENTS else for_hook(HOOKS[shell], event)
+    os.write(1, os.fsencode(code))
     os._exit(0)  # the shell is waiting, and there is nothing to tidy

@@ -4,14 +4,30 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
+from gpuprofile.errors import FileError
 from gpuprofile.hardware.sysfs import read, rooted
-from gpuprofile.integrations.changes import Block, OwnFile
-from gpuprofile.integrations.dialects import DIALECTS
+from gpuprofile.integrations.changes import Block, Change, OwnFile
+from gpuprofile.integrations.dialects import ALIASES, HOOKS
+from gpuprofile.integrations.execution_policy import blocking_policy
 from gpuprofile.integrations.launcher import launcher
+from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.integrations.shell_hook import hook_script
+
+# For `ssh host command` bash reads .bashrc, but most such files return early in a shell that is not
+# interactive. This reads the file from inside itself, so the hook still comes after the user's exports.
+BASH_OVER_SSH = (
+    'case $- in *i*) ;; *) if [ -n "${{BASH_VERSION-}}" ] && [ -z "${{_gpuprofile_reading-}}" ]'
+    " && [ -x {program} ] && [ -r {copy} ]; then"
+    ' _gpuprofile_reading=yes; . "$BASH_SOURCE"; unset _gpuprofile_reading; . {copy}; return 0; fi ;; esac'
+)
+# zsh reads only .zshenv then, as it does for every script.
+ZSH_OVER_SSH = (
+    'case $- in *i*) ;; *) if [ -n "${{SSH_CONNECTION-}}${{SSH_CLIENT-}}" ] && [ -n "${{ZSH_EXECUTION_STRING-}}" ]'
+    ' && [ -z "${{GPUPROFILE_SHELL-}}" ] && [ -x {program} ] && [ -r {copy} ]; then . {copy}; fi ;; esac'
+)
 
 
 def config_home() -> Path:
@@ -19,75 +35,104 @@ def config_home() -> Path:
     return Path(given) if os.path.isabs(given) else Path.home() / ".config"
 
 
-def loading_line(shell: str) -> str:
-    program = DIALECTS[shell].quote(launcher())
-    if shell == "fish":
-        return f"if test -x {program}; {program} init fish | source; end"
-    if shell == "pwsh":
-        return f"if (Test-Path -LiteralPath {program}) {{ & {program} init pwsh | Out-String | Invoke-Expression }}"
-    return f'if [ -x {program} ]; then eval "$({program} init {shell})"; fi'
+def _user_file(shell: str) -> Path:
+    powershell = config_home() / "powershell"
+    if sys.platform == "win32":
+        import platformdirs
+
+        name = "WindowsPowerShell" if shell == "powershell" else "PowerShell"
+        powershell = platformdirs.user_documents_path() / name
+    folders = {
+        "home": Path.home(),
+        "config": config_home(),
+        "zdotdir": Path(os.environ.get("ZDOTDIR", "").strip() or Path.home()).absolute(),
+        "powershell": powershell,
+    }
+    return Path(HOOKS[ALIASES.get(shell, shell)].user_file.format(**folders))
 
 
-def _only_in_interactive_bash() -> str:
-    """For files that sh reads too."""
-    return f"case ${{BASH_VERSION:+bash}}$- in bash*i*) {loading_line('bash')} ;; esac"
+def _system_file(shell: str, program: Path) -> Path | None:
+    if shell in ("pwsh", "powershell"):
+        is_wrapper = not program.with_name("pwsh.dll").exists()
+        return None if is_wrapper else Path(rooted(str(program.with_name("profile.ps1"))))
+    files = [Path(rooted(file)) for file in HOOKS[shell].system_files]
+    return next((file for file in files if file.exists()), files[-1])
 
 
-def _fish(folder: Path) -> OwnFile:
-    return OwnFile("fish", folder / "conf.d/gpuprofile.fish", os.fsencode(loading_line("fish") + "\n"))
+def startup_files(system: bool) -> dict[str, Path]:
+    """For each shell that is installed, the file that a new terminal loads the hook from."""
+    shells = ["pwsh", "powershell"] if sys.platform == "win32" else list(HOOKS)
+    programs = {shell: Path(program).resolve() for shell in shells if (program := shutil.which(shell))}
+    files = {
+        shell: _system_file(shell, program) if system else _user_file(shell)
+        for shell, program in programs.items()
+    }
+    return {shell: file for shell, file in files.items() if file}
 
 
-def _bash_login() -> list[Block]:
+class _Blocked(Block):
+    """A profile that PowerShell would refuse, with an error in every new window."""
+
+    def is_needed(self, manifest: Manifest) -> bool:
+        raise FileError(
+            f"its execution policy, {blocking_policy(self.subject)}, lets no profile run",
+            hint="Set-ExecutionPolicy -Scope CurrentUser RemoteSigned, then gpuprofile setup",
+        )
+
+
+def _loader(subject: str, path: Path, line: str) -> Block | OwnFile:
+    if path.stem == "gpuprofile":
+        return OwnFile(subject, path, os.fsencode(line + "\n"))
+    if blocking_policy(subject):
+        return _Blocked(subject, path, line)
+    return Block(subject, path, line, wide_ok=path.suffix == ".ps1")
+
+
+def _has_line(path: Path, pattern: str) -> bool:
+    """Outside comments, and outside our own lines."""
+    text = (read(str(path), limit=1 << 20) or "") if path.is_file() else ""
+    return re.search(rf"(?m)^(?!.*_gpuprofile_)[^#\n]*(?:{pattern})", text) is not None
+
+
+def _bash_login_file(system: bool) -> Path | None:
     """A login shell, which tmux and macOS open, reads .bashrc only if its own file says so."""
+    if system:
+        return Path(rooted("/etc/profile.d/gpuprofile.sh"))
     files = [Path.home() / name for name in (".bash_profile", ".bash_login", ".profile")]
     first = next((path for path in files if path.exists()), files[-1])
-    text = (read(str(first)) or "") if first.is_file() else ""
-    reads_bashrc = re.search(r"(?m)^[^#\n]*(?:\bsource|(?<![\w/.])\.)\s+\S*\.bashrc\b", text)
-    return [] if reads_bashrc else [Block("bash as a login shell", first, _only_in_interactive_bash())]
+    is_bashrc = os.path.realpath(first) == os.path.realpath(_user_file("bash"))
+    return None if is_bashrc or _has_line(first, r"(?:\bsource|(?<![\w/.])\.)\s+\S*\.bashrc\b") else first
 
 
-def _powershell_profiles() -> dict[str, Path]:
-    name = "Microsoft.PowerShell_profile.ps1"
-    if sys.platform != "win32":
-        return {"pwsh": config_home() / "powershell" / name}
-    documents = platformdirs.user_documents_path()
-    return {"pwsh": documents / "PowerShell" / name, "powershell": documents / "WindowsPowerShell" / name}
+def _bash_loaders(path: Path, line: str, head: str, system: bool) -> Iterator[Change]:
+    login = _bash_login_file(system)
+    if path != login:
+        yield Block("bash", path, line, head=head if _has_line(path, r"\breturn\b") else "")
+    if login:
+        subject = "bash" if path == login else "bash as a login shell"
+        yield _loader(subject, login, f"case $- in *i*) {line} ;; esac")
 
 
-def user_rc_files() -> list[Block | OwnFile]:
-    """For each shell that is installed."""
-    changes: list[Block | OwnFile] = []
-    if sys.platform != "win32":
-        if shutil.which("bash"):
-            changes += [Block("bash", Path.home() / ".bashrc", loading_line("bash")), *_bash_login()]
-        if shutil.which("zsh"):
-            folder = Path(os.environ.get("ZDOTDIR", "").strip() or Path.home()).absolute()
-            changes.append(Block("zsh", folder / ".zshrc", loading_line("zsh")))
-        if shutil.which("fish"):
-            changes.append(_fish(config_home() / "fish"))
-    profiles = _powershell_profiles().items()
-    return changes + [
-        Block(n, path, loading_line("pwsh"), wide_ok=True) for n, path in profiles if shutil.which(n)
-    ]
+def shell_changes(manifest: Manifest) -> Iterator[Change]:
+    """All that setup writes for the shells."""
+    for shell, path in startup_files(manifest.system).items():
+        hook = HOOKS[ALIASES.get(shell, shell)]
+        copy = manifest.folder / hook.script
+        paths = {"program": hook.dialect.quote(launcher()), "copy": hook.dialect.quote(str(copy))}
+        line = hook.line.format(**paths)
+        if shell == "bash":
+            yield from _bash_loaders(path, line, BASH_OVER_SSH.format(**paths), manifest.system)
+        else:
+            yield _loader(shell, path, line)
+        if shell == "zsh":
+            yield Block("zsh over ssh", _zshenv(path, manifest.system), ZSH_OVER_SSH.format(**paths))
+        if "{copy}" in hook.line:
+            yield OwnFile(f"{shell}, to open faster", copy, hook_script(shell))
 
 
-def system_rc_files() -> list[Block | OwnFile]:
-    etc = Path(rooted("/etc"))
-    changes: list[Block | OwnFile] = []
-    if sys.platform != "win32" and shutil.which("bash"):
-        changes.append(
-            OwnFile("bash", etc / "profile.d/gpuprofile.sh", os.fsencode(_only_in_interactive_bash() + "\n"))
-        )
-        if (etc / "bash.bashrc").exists():  # Debian's bash does not read profile.d unless it is a login shell
-            changes.append(Block("bash", etc / "bash.bashrc", loading_line("bash")))
-    if sys.platform != "win32" and shutil.which("zsh"):
-        changes.append(
-            Block("zsh", etc / ("zsh/zshrc" if (etc / "zsh").is_dir() else "zshrc"), loading_line("zsh"))
-        )
-    if sys.platform != "win32" and shutil.which("fish"):
-        changes.append(_fish(etc / "fish"))
-    pwsh = shutil.which("pwsh")
-    if pwsh and (program := Path(pwsh).resolve()).with_name("pwsh.dll").exists():  # and not a wrapper
-        profile = Path(rooted(str(program.with_name("profile.ps1"))))
-        changes.append(Block("pwsh", profile, loading_line("pwsh"), wide_ok=True))
-    return changes
+def _zshenv(zshrc: Path, system: bool) -> Path:
+    """ZDOTDIR is usually set in ~/.zshenv, and then that is the one which zsh has read."""
+    usual = Path.home() / ".zshenv"
+    if not system and usual.exists():
+        return usual
+    return zshrc.with_name(zshrc.name.replace("zshrc", "zshenv"))

@@ -17,7 +17,7 @@ from gpuprofile.integrations.interpreters import Interpreter, ask, from_prefix
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Entry, Manifest
 from gpuprofile.integrations.python_hook import BaseHook, hooks_for, renewals, system_hooks_for
-from gpuprofile.integrations.rc_files import system_rc_files, user_rc_files
+from gpuprofile.integrations.rc_files import shell_changes
 from gpuprofile.selection.sources import store_path
 from gpuprofile.startup import USER
 from gpuprofile.startup.cache import cache_places
@@ -40,7 +40,7 @@ class Work:
 
     def add_shells_and_pythons(self, named: Iterable[str], scanned: Iterable[str]) -> None:
         system = self.manifest.system
-        self.changes += system_rc_files() if system else user_rc_files()
+        self.changes += shell_changes(self.manifest)
         for python in (python for path in named for python in self._named(path)):
             self.changes += system_hooks_for(python) if system else hooks_for(python, is_named=True)
         found = [python for folder in scanned for python in self._scanned(folder)]

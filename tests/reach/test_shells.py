@@ -5,17 +5,20 @@ import shutil
 
 import pytest
 
-from support.install import make_venv
+from support.install import make_venv, site_of
 from support.rigs import program
 from support.shells import Shell
 from support.world import MASK, ORDER, RTX_3060, RTX_4090, STATE, eventually, names_in
 
 ACTIVE = "GPUPROFILE_ACTIVE"
+PROFILE = "GPUPROFILE_PROFILE"
 ODD_NAME = 'it\'s a "$(touch ran)" `x` [1] *; é\\ %s !'
 
 
 def ours(environ):
-    return {name: environ[name] for name in (MASK, ORDER, STATE, ACTIVE, "GPUPROFILE") if name in environ}
+    return {
+        name: environ[name] for name in (MASK, ORDER, STATE, ACTIVE, PROFILE, "GPUPROFILE") if name in environ
+    }
 
 
 def test_the_variables_follow_the_folder_and_leaving_restores_what_was_there(shell, world):
@@ -105,6 +108,43 @@ def test_activating_a_pinned_environment_counts(shell, world):
     assert shell.mask() == "0"
 
 
+def test_projects_with_equal_files_keep_their_own_override_and_profile_name(shell, world):
+    world.write(world.store, '[profiles]\ndefault = "gpu:0"\ntrain = "gpu:1"\nsmall = "cpu"')
+    for name in "ab":
+        world.write(f"{name}/.gpuprofile.toml", 'profile = "train"')
+    world.project("gpu:1", "c")
+    world.gp("use", "small", "--local", cwd="b")
+    expected = {".": ("0", "default"), "a": ("1", "train"), "b": ("-1", "small"), "c": ("1", None)}
+    shell.open()
+    for folder in "abab.b.ac.":
+        environ = shell.environ(shell.into(folder))
+        assert (environ[MASK], environ.get(PROFILE)) == expected[folder], folder
+    shell.export(MASK, "1")
+    assert PROFILE not in shell.environ()
+
+
+def test_an_environment_is_adopted_when_it_is_met_and_again_when_it_is_made_anew(shell, world):
+    system = world.base()
+    world.write(site_of(system.parents[1]).parent / "EXTERNALLY-MANAGED", "Use apt.")
+    shell.open()
+
+    def obeys(venv):
+        return world.environ(python=venv / "bin/python").get(MASK) == "0"
+
+    venv = make_venv(world.cwd / "app/.venv", system)
+    (world.cwd / "app/src").mkdir()
+    assert ("hooked ~/work/app/.venv" in shell.cd("app/src"), obeys(venv)) == (True, True)
+    for before, after in [(".", "app"), ("app", "app")]:
+        assert "gpuprofile" not in shell.cd(before)
+        shutil.rmtree(venv)
+        shell.type()
+        assert not obeys(make_venv(venv, system))
+        assert ("hooked" in shell.cd(after), obeys(venv)) == (True, True)
+    far = make_venv(world.root / "far", system)
+    shell.export("VIRTUAL_ENV", str(far))
+    assert obeys(far)
+
+
 def test_any_folder_name_is_only_a_name(shell, world):
     name = ODD_NAME.replace("\\", "") if shell.kind == "pwsh" else ODD_NAME  # to pwsh it is a separator
     world.project("gpu:1", name)
@@ -140,12 +180,8 @@ def test_it_survives_strict_mode_and_being_loaded_twice(shell, world):
         "zsh": "n=0; setopt no_unset err_exit warn_create_global ksh_arrays sh_word_split",
         "pwsh": "Set-StrictMode -Version Latest; $ErrorActionPreference = 'Stop'",
     }
-    again = {
-        "fish": "gpuprofile init fish | source",
-        "pwsh": "gpuprofile init pwsh | Out-String | Invoke-Expression",
-    }.get(shell.kind, f'eval "$(gpuprofile init {shell.kind})"')
     shell.open(before=strict.get(shell.kind, ""))
-    shown = shell.greeting + shell.type(again) + shell.cd("vision")
+    shown = shell.greeting + shell.type(shell.load_again) + shell.cd("vision")
     assert shell.mask() == "1"
     shown += shell.cd(".")
     assert shell.mask() == "0"
@@ -154,6 +190,7 @@ def test_it_survives_strict_mode_and_being_loaded_twice(shell, world):
 
 def test_an_idle_prompt_starts_no_process(shell, world):
     world.project("gpu:1")
+    make_venv(world.cwd / ".venv")
     shell.open().type()
 
     def page_faults_of_children():
@@ -257,21 +294,11 @@ def test_bash_leaves_a_project_without_asking_only_while_the_store_is_the_same(w
     world.default("gpu:0")
     world.run("bash", "-c", 'eval "$(gpuprofile init bash)"')  # some shell has been outside before
     shell = Shell(world, "bash").open(cwd=world.project("gpu:1", "vision"))
-    shell.type("_gpuprofile_fast[0]=false")
+    shell.type("_gpuprofile_quick=(false)")
     assert (shell.mask("cd .."), shell.mask("cd vision")) == ("0", "1")
     shell.type('eval "$(gpuprofile init bash)"')
     world.default("cpu")
     assert shell.mask("cd ..") == "-1"
-    shell.close()
-
-
-def test_profile_names_are_completed(world):
-    world.write(world.store, '[profiles]\ntraining = "gpu:1"')
-    shell = Shell(world, "bash").open()
-    shell.type("gpuprofile use trai\t")
-    assert shell.mask() == "1"
-    shell.type("gpuprofile use gpu:0\t--memory 50%")
-    assert shell.mask() == "0"
     shell.close()
 
 

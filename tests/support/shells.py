@@ -120,6 +120,13 @@ class Shell:
     def unset(self, name):
         self.type(self.dialect.remove(name))
 
+    @property
+    def load_again(self):
+        return {
+            "fish": "gpuprofile init fish | source",
+            "pwsh": "gpuprofile init pwsh | Out-String | Invoke-Expression",
+        }.get(self.kind, f'eval "$(gpuprofile init {self.kind})"')
+
     def load_conda(self):
         self.world.env |= {"CONDA_CHANGEPS1": "false", "CONDA_AUTO_ACTIVATE": "false"}
         return LOAD_CONDA[self.kind].format(rig("conda"))

@@ -128,3 +128,25 @@ def test_condas_batch_scripts_switch_the_pin_on_and_off(tmp_path, monkeypatch):
     ]
     Path("both.bat").write_text("".join(steps))
     assert run("cmd", "/c", "both.bat").split() == ["[1]", "[]"]
+
+
+def test_setup_writes_no_profile_that_the_execution_policy_would_refuse(tmp_path, monkeypatch):
+    import platformdirs
+
+    profile = platformdirs.user_documents_path() / "WindowsPowerShell/Microsoft.PowerShell_profile.ps1"
+    Path("powershell.bat").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path};{os.environ['PATH']}")
+    done = subprocess.run([PROGRAM, "setup", "--yes"], input="", capture_output=True, text=True)
+    assert ("Restricted" in done.stderr, "RemoteSigned" in done.stderr, profile.exists()) == (
+        True,
+        True,
+        False,
+    )
+    preference = r"Software\Microsoft\PowerShell\1\ShellIds\Microsoft.PowerShell"
+    with winreg.CreateKey(winreg.HKEY_CURRENT_USER, preference) as key:
+        winreg.SetValueEx(key, "ExecutionPolicy", 0, winreg.REG_SZ, "RemoteSigned")
+        run(PROGRAM, "setup", "--yes")
+        assert "powershell" in json.loads(run(PROGRAM, "status", "--json"))["reaches"]
+        winreg.DeleteValue(key, "ExecutionPolicy")
+    assert "powershell" not in json.loads(run(PROGRAM, "status", "--json"))["reaches"]
+    run(PROGRAM, "setup", "--remove", "--yes")
