@@ -16,6 +16,7 @@ WAYS = {
     "bytes": f"import os; os.environb[b'{MASK}'] = b'1'; {SEE}",
     "putenv": f"import os; os.putenv('{MASK}', '0'); {SEE}",
     "a removal": f"import os; del os.environ['{MASK}']; os.unsetenv('{MASK}'); {SEE}",
+    "clearing": f"import os; e = {{**os.environ}}; del e['{MASK}']; os.environ.clear(); os.environ.update(e); {SEE}",
 }
 
 
@@ -71,7 +72,7 @@ def test_auto_is_always_strict_and_cpu_leaves_no_card(server):
     server.indices(server.job("auto"))
     launcher = ["sh", "-c", f'{MASK}=0 python -c "import os; {SEE}"']
     for command in (launcher, ["python", "-c", WAYS["after the import"]]):
-        assert uuids_in(server.gp("run", "auto", "--", *command).stdout) == [server.uuid(1)]
+        assert uuids_in(server.gp("run", "auto", "--", *command).stdout) == [server.uuid(2)]
         assert server.gp("run", "cpu", "--strict", "--", *command).stdout == ""
 
 
@@ -103,11 +104,11 @@ def test_without_strict_the_script_wins_and_is_told_at_once_and_only_once(server
 
 def test_the_guard_leaves_other_uses_of_the_environment_alone(server):
     code = f"""
-import os, pickle, unittest.mock
+import os, unittest.mock
 with unittest.mock.patch.dict(os.environ, {{"A": "1"}}, clear=True):
     assert "PATH" not in os.environ
 os.environ["NVIDIA_VISIBLE_DEVICES"] = "1"
 print(os.environ["{MASK}"], os.environ.copy().get("A"))
 """
     done = server.gp("run", "gpu:7", "--strict", "--", "python", "-bb", "-c", code)
-    assert (done.stdout, done.stderr) == ("7 None\n", "")
+    assert (done.stdout, done.stderr.count("\n"), f"removed {MASK}" in done.stderr) == ("7 None\n", 1, True)

@@ -225,6 +225,7 @@ def install_guard(hook: "Hook") -> None:
         vars(hook)["said"] = set()
         watch(type(os.environ), "__setitem__", 1)
         watch(type(os.environ), "__delitem__", 1)
+        watch(type(os.environ), "clear", 0)  # its `ascii` has every name in it
         watch(os, "putenv", 0)
         watch(os, "unsetenv", 0)
     hook.guarded = True

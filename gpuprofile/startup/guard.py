@@ -19,6 +19,7 @@ def checked(hook: Hook, change: Callable[..., None], arguments: Sequence[Any]) -
     """Make the program's change, and then the rules' own."""
     hook.guarded = False
     try:
+        record = read_record(os.environ)  # first, since `os.environ.clear()` takes it too
         change(*arguments)
         if isinstance(
             arguments[0], (str, bytes)
@@ -28,7 +29,7 @@ def checked(hook: Hook, change: Callable[..., None], arguments: Sequence[Any]) -
                 os.environ[name] = value[0]
             else:
                 os.environ.pop(name, None)
-        outcome = after_assignment(os.environ, read_record(os.environ), read_choice(hook.choice))
+        outcome = after_assignment(os.environ, record, read_choice(hook.choice))
         said = vars(hook)["said"]  # a line in a loop is reported once
         apply(hook, plain(outcome.replace(notes=[note for note in outcome.notes if note not in said])))
         said.update(outcome.notes)

@@ -41,10 +41,13 @@ def after_assignment(environ: Mapping[str, str], record: Record, choice: Choice)
         kept = confined(environ, record.ours, deciding)
         theirs = {name: environ.get(name) for name in kept}
         changes: Changes = {name: value for name, value in kept.items() if value != theirs[name]}
+        if changes and STATE not in environ:
+            changes[STATE] = write_record(record)
         return Outcome(changes, choice, confinement_notes(theirs, kept, deciding), guarded=True)
     masks = overriding(environ, record.ours, deciding)
     if masks:
-        return Outcome({TOLD: masks}, choice, [override_note(masks, deciding)], guarded=True)
+        told: Changes = {TOLD: masks} if CUDA in environ else {}  # a child gets a removed mask back
+        return Outcome(told, choice, [override_note(masks, deciding)], guarded=True)
     return Outcome({}, choice, guarded=True)
 
 

@@ -66,9 +66,15 @@ def confined(theirs: Mapping[str, str], ours: Mapping[str, str | None], choice: 
     return variables
 
 
-def _assignments(variables: Mapping[str, str | None]) -> str:
-    return " ".join(
-        f"no {name}" if value is None else f"{name}={value[:60]!a}" for name, value in variables.items()
+def _assignments(variables: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value[:60]!a}" for name, value in variables.items())
+
+
+def _deeds(variables: Mapping[str, str | None]) -> str:
+    """`has set A='0' and has removed B`."""
+    return " and ".join(
+        f"has removed {name}" if value is None else f"has set {_assignments({name: value})}"
+        for name, value in variables.items()
     )
 
 
@@ -78,24 +84,21 @@ def confinement_notes(theirs: Mapping[str, str | None], kept: Mapping[str, str],
     if not moved:
         return []
     return [
-        f"this program's {_assignments({name: theirs[name] for name in moved})} became {_assignments(moved)},"
+        f"this program {_deeds({name: theirs[name] for name in moved})}; it gets {_assignments(moved)},"
         f" to stay inside {choice.device or 'the choice'} (to allow it: gpuprofile run unmanaged -- COMMAND)"
     ]
 
 
 def overriding(environ: Mapping[str, str], ours: Mapping[str, str | None], choice: Choice) -> str:
-    """Without `strict`: the masks by which a program leaves a request's cards, unless it has been told."""
+    """Without `strict`: how a program has left a request's cards, unless it has been told."""
     if choice.source != "run" or "RAY_RAYLET_PID" in environ:
         return ""
     kept = confined(environ, ours, choice)
-    masks = _assignments(
-        {name: environ[name] for name in kept if environ.get(name, kept[name]) != kept[name]}
-    )
-    return "" if masks == environ.get(TOLD) else masks
+    left = {name: environ.get(name) for name in kept if environ.get(name) != kept[name]}
+    deeds = _deeds({name: value for name, value in left.items() if value is not None or name == CUDA})
+    return "" if deeds == environ.get(TOLD) else deeds
 
 
-def override_note(masks: str, choice: Choice) -> str:
-    return (
-        f"this program has set {masks} itself, which overrides the request for {choice.device}"
-        " (try: gpuprofile run --strict)"
-    )
+def override_note(deeds: str, choice: Choice) -> str:
+    advice = "(try: gpuprofile run --strict)"
+    return f"this program {deeds} itself, which overrides the request for {choice.device} {advice}"
