@@ -47,6 +47,8 @@ def test_a_list_is_typed_unquoted_and_stored_though_its_first_cards_are_not_here
     assert "not taken   gpu:RTX 5090: there is no gpu:RTX 5090" in world.gp("status").stdout
     for words in ("gpu:7 or gpu:RTX 3060 or cpu --", "gpu:7 or gpu:0", "gpu:3060 --"):
         assert world.gp("run", *words.split(), *PRINT_MASK).stdout == "0\n"
+    assert "gpuprofile run -- python" in world.gp("run", "python", "train.py", status=125).stderr
+    assert world.gp("run", "gpu:0", "echo", "a", "--", "b").stdout == "a -- b\n"
     assert world.gp("run", "cpu", "echo", "a", "or", "b").stdout == "a or b\n"
     assert "nothing in 'gpu:7 or gpu:8' can be met" in world.gp("use", "7", "or", "gpu:8", status=1).stderr
 
@@ -225,12 +227,12 @@ def test_a_local_override_wins_for_this_user_and_leaves_the_repository_clean(wor
 
 
 def test_a_local_override_needs_no_committed_file(world, git):
-    (world.cwd / "a [b]").mkdir()
+    (world.cwd / "a\n[b]").mkdir()
     excludes = world.write(".git/info/exclude", "*.log")
-    world.gp("use", "gpu:1", "--local", cwd="a [b]")
-    assert (world.sees(cwd="a [b]"), git("status", "--porcelain")) == ([RTX_4090], "")
-    world.gp("use", "--local", "--clear", cwd="a [b]")
-    assert (list((world.cwd / "a [b]").iterdir()), excludes.read_text()) == ([], "*.log")
+    world.gp("use", "gpu:1", "--local", cwd="a\n[b]")
+    assert (world.sees(cwd="a\n[b]"), git("status", "--porcelain")) == ([RTX_4090], "")
+    world.gp("use", "--local", "--clear", cwd="a\n[b]")
+    assert (list((world.cwd / "a\n[b]").iterdir()), excludes.read_text()) == ([], "*.log")
     world.gp("use", "gpu:1", "--local")
     world.gp("use", "cpu")
     assert git("status", "--porcelain") == "?? .gpuprofile.toml\n"

@@ -24,5 +24,13 @@ def run(
 
     from gpuprofile.hardware.machine import Machine
     from gpuprofile.jobs import run as job
+    from gpuprofile.selection.sources import UnknownProfileError
 
-    job.run(spelling if device else None, keys, command, Machine(), detach)
+    try:
+        job.run(spelling if device else None, keys, command, Machine(), detach)
+    except UnknownProfileError as error:
+        import shutil
+
+        if shutil.which(spelling):
+            error.hint = f"gpuprofile run -- {spelling} ..., to run it under what is in force"
+        raise

@@ -134,7 +134,7 @@ def _save_override(path: str, updates: Mapping[str, Any], what: str) -> None:
     tell(f"Saved {what} for {tilde(os.path.dirname(path))}, for you alone, in {tilde(store_path())}")
     if not os.path.lexists(path):
         make_marker(path)
-        tell(f"An empty {PROJECT_FILE} marks the folder, and git is told to pass over it")
+        tell(f"An empty {PROJECT_FILE}, hidden from git, marks the folder")
 
 
 def _clear_override(path: str, sources: Sources) -> None:

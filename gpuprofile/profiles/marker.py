@@ -37,13 +37,15 @@ def _exclude(path: str, wanted: bool) -> None:
     folder, name = os.path.split(path)
     try:
         command = ["git", "-C", folder, "rev-parse", "--git-path", "info/exclude", "--show-prefix"]
-        place, prefix, _ = subprocess.run(command, capture_output=True, check=True).stdout.split(b"\n")
-    except (OSError, ValueError, subprocess.CalledProcessError):
+        printed = subprocess.run(command, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
         return  # there is no git, or no repository
+    place, _, prefix = printed.removesuffix(b"\n").partition(b"\n")
+    pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix).replace(b"\n", b"?")
     excludes, old = Path(folder, os.fsdecode(place)), b""
     with contextlib.suppress(FileNotFoundError):
         old = excludes.read_bytes()
-    ours = b"# gpuprofile use --local\n/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + name.encode() + b"\n"
+    ours = b"# gpuprofile use --local\n/" + pattern + name.encode() + b"\n"
     new = (ours if wanted else b"") + old.replace(ours, b"")  # first, since the last line may have no end
     if new != old:
         write_file(excludes, new)

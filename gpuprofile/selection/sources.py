@@ -234,7 +234,7 @@ class Sources:
         if (
             not self.project_folder
             or isinstance(content, str)
-            or b"projects" not in content.replace(b"\0", b"")
+            or b"projects" not in content.replace(b"\0", b"").lower()
         ):
             return None  # so that a broken store does not trouble a project that it has no part in
         store = self.store("user")
