@@ -27,4 +27,4 @@ def devices(as_json: bool, watch: bool, prometheus: bool) -> None:
 
             show_metrics(look(machine))
         else:
-            report(look(machine), machine.inventory, as_json)
+            report(look(machine), as_json)

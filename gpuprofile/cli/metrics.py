@@ -48,8 +48,8 @@ def show_metrics(overview: Overview) -> None:
 
 
 def _lines(overview: Overview) -> Iterator[str]:
-    cards, totals, driver = overview.cards, overview.totals(), overview.driver
-    is_up = driver.state == "works" or (driver.state == "missing" and bool(cards))
+    cards, totals = overview.cards, overview.totals()
+    is_up = bool(cards) and not overview.is_driver_broken
     yield from _gauge("driver_up", "1 if the cards could be read.", [({}, is_up)])
     about = [{"card": one.card.label, "name": one.card.title, "uuid": one.card.uuid or ""} for one in cards]
     yield from _gauge("card_info", "Always 1.", [(labels, 1) for labels in about])

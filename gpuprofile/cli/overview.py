@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuprofile.cli.output import Piece, card_json, show, show_json, show_table, tell, warn
 from gpuprofile.errors import DriverError
-from gpuprofile.hardware.cards import Card, Inventory
+from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.busy import Reason
@@ -28,7 +28,7 @@ def look(machine: Machine) -> Overview:
     return read_overview(inventory, sources)
 
 
-def report(overview: Overview, inventory: Inventory, as_json: bool) -> None:
+def report(overview: Overview, as_json: bool) -> None:
     driver = overview.driver
     if as_json:
         show_json(_overview_json(overview))
@@ -38,21 +38,21 @@ def report(overview: Overview, inventory: Inventory, as_json: bool) -> None:
             show()
             show_table(*table)
     if overview.cards:
-        for trouble in troubles(overview, inventory):
+        for trouble in troubles(overview):
             warn(trouble)
-    elif driver.state != "works" and inventory.has("nvidia"):
+    elif overview.is_driver_broken:
         raise DriverError(driver.trouble, hint="gpuprofile doctor")
     elif not as_json:
-        tell(*troubles(overview, inventory)[:1])
+        tell(*troubles(overview)[:1])
 
 
-def troubles(overview: Overview, inventory: Inventory) -> list[str]:
+def troubles(overview: Overview) -> list[str]:
     """What could not be seen."""
     found, driver = [], overview.driver
     if not overview.cards:
         why = "" if driver.state == "works" else f": {driver.trouble}"
         found.append(f"No GPU was found{why} (try: gpuprofile doctor)")
-    elif driver.state != "works" and inventory.has("nvidia"):
+    elif overview.is_driver_broken:
         found.append(f"{driver.trouble} (try: gpuprofile doctor)")
     if overview.problem:
         found.append(f"reservations are not shown: {overview.problem}")

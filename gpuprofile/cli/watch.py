@@ -46,7 +46,7 @@ def _view(machine: Machine, screen: Console) -> Group:
             del row[1]
     return Group(
         text((HOST, "bold"), (f"  {time.strftime('%H:%M:%S')}  Ctrl-C ends this view", "dim")),
-        *(text(("warning: ", "yellow"), trouble) for trouble in troubles(overview, machine.inventory)),
+        *(text(("warning: ", "yellow"), trouble) for trouble in troubles(overview)),
         *(part for table in (cards, *tables_of_users(overview)) if table.rows for part in ("", _grid(table))),
     )
 

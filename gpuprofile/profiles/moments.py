@@ -33,13 +33,12 @@ def parse_moment(text: str, after: float | None = None) -> float:
 def _relative(words: str, after: float) -> float:
     if words == "now":
         return after
-    named = re.fullmatch(r"(?P<day>[a-z]{3,9})? ?(?:(?P<hour>\d\d?):(?P<minute>\d\d))?", words)
+    named = re.fullmatch(r"(?P<day>[a-z]{3,9})? ?(?P<clock>\d\d?(:\d\d){1,2}|\d\d?(:\d\d)? ?[ap]m)?", words)
     if not named or not words:
         if not words[-1:].isalpha():  # a bare 18 is more likely an hour than 18 seconds
             raise ValueError
         return after + parse_duration(words.removeprefix("in ").removeprefix("+"))
-    day, start = named["day"], datetime.fromtimestamp(after)
-    clock = time(int(named["hour"] or 0), int(named["minute"] or 0))
+    day, clock, start = named["day"], _clock(named["clock"] or "0:00"), datetime.fromtimestamp(after)
     if day in ("today", "tomorrow"):
         return datetime.combine(date.today() + timedelta(1 if day == "tomorrow" else 0), clock).timestamp()
     for days in range(8):
@@ -47,6 +46,13 @@ def _relative(words: str, after: float) -> float:
         if moment > start and WEEKDAYS[moment.weekday()].startswith(day or ""):
             return moment.timestamp()
     raise ValueError
+
+
+def _clock(words: str) -> time:
+    hour, minute, second, *_ = map(int, [*re.findall(r"\d+", words), 0, 0])
+    if words.endswith("m") and hour <= 12:
+        hour = hour % 12 + (12 if words.endswith("pm") else 0)
+    return time(hour, minute, second)
 
 
 def show_moment(moment: float) -> str:

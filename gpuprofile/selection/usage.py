@@ -65,6 +65,7 @@ class Overview(NamedTuple):
     cards: list[Usage]
     queue: list[tuple[User, int]]  # each waiter in order, with the number of cards that it wants
     driver: Driver
+    is_driver_broken: bool  # on a machine with NVIDIA's cards
     problem: str  # why the reservations are not known
 
     def totals(self) -> list[Total]:
@@ -96,9 +97,8 @@ def read_overview(inventory: Inventory, sources: Sources) -> Overview:
         problem = str(error)
     held = held_claims(folder)
     queue = [(_signed(waiter.job), waiter.need) for waiter in waiters(folder)]
-    return Overview(
-        [_usage(card, held, policy) for card in inventory.cards], queue, inventory.driver, problem
-    )
+    cards, driver = [_usage(card, held, policy) for card in inventory.cards], inventory.driver
+    return Overview(cards, queue, driver, driver.state != "works" and inventory.has("nvidia"), problem)
 
 
 def _age(since: float | None) -> int | None:

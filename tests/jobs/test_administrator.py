@@ -95,6 +95,8 @@ def test_a_reservation_written_by_hand_counts_and_a_damaged_one_is_reported(serv
         ("18:00", "05-07 18:00"),
         ("9:00", "05-08 09:00"),
         (" Fri  9:30", "05-09 09:30"),
+        ("sat 5pm", "05-10 17:00"),
+        ("12:15 AM", "05-08 00:15"),
         ("wednesday", "05-14 00:00"),
         ("2031-06-01T08:00", "06-01 08:00"),
         *((text, None) for text in ["", "18", "25:00", "2031-02-30", "9" * 99 + "d", "fri 9", "nan"]),

@@ -1,7 +1,10 @@
 """Claims: locked files in a folder that all users share. The kernel frees a lock however its job ends.
 
-A claim is named `CARD.SLOT`. A share of an ancestor's claim adds a slot: `CARD.0.1`. Where that name
-is taken by something unfit, such as a symlink, `~1`, `~2`... follow it. Each has a witness too.
+A claim is an exclusive lock on `CARD.SLOT`, and has a witness too. A share of an ancestor's claim adds a
+slot: `CARD.0.1`. Where that name is taken by something unfit, such as a symlink, `~1`, `~2`... follow it.
+
+The file stays when its job ends. It has one line in the form of the state record, with `user`, `pid`,
+`program`, `since` (Unix time), `slots` (its jobs_per_gpu), `memory` (bytes promised) and `claim` (a mark).
 """
 
 from __future__ import annotations
@@ -101,19 +104,7 @@ def held_claims(folder: str) -> Held:
         known = find(held, witness.slot, witness.mark)
         if known is None or not known.mark:  # its file has gone, or has no text
             holders[:] = [holder for holder in holders if holder is not known]
-            user, program = witness.whose()
-            holders.append(
-                Holder(
-                    witness.slot,
-                    user,
-                    witness.pid,
-                    program,
-                    0,
-                    witness.slots or 1,
-                    witness.mark,
-                    witness.memory,
-                )
-            )
+            holders.append(_holder_of(witness))
         elif witness.joined:
             holders[holders.index(known)] = known.replace(joiners=[*known.joiners, witness.pid])
     for slot, (sharer, *_) in list(held.items()):  # a share that outlives its ancestor keeps that one's slot
@@ -122,6 +113,13 @@ def held_claims(folder: str) -> Held:
                 held.setdefault(scope_of(slot), []).append(sharer.replace(slot=slot, slots=1))
             slot = scope_of(slot)
     return held
+
+
+def _holder_of(witness: Witness) -> Holder:
+    user, program = witness.whose()
+    return Holder(
+        witness.slot, user, witness.pid, program, 0, witness.slots or 1, witness.mark, witness.memory
+    )
 
 
 def scope_of(slot: str) -> str:

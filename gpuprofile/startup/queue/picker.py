@@ -326,18 +326,23 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
 def _announce(message: str) -> None:
     """Where stderr is captured, a wait would look like a hang, so the terminal is told too."""
     say(message)
-    if sys.platform == "win32":
-        return
-    import termios
-
     try:
         if not (sys.stderr and sys.stderr.isatty()):
-            with open("/dev/tty", "w", errors="backslashreplace") as terminal:
-                stops_writers = termios.tcgetattr(terminal)[3] & termios.TOSTOP
-                if not stops_writers or os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            name = "CONOUT$" if sys.platform == "win32" else "/dev/tty"
+            with open(name, "w", errors="backslashreplace") as terminal:
+                if not _would_be_stopped(terminal.fileno()):
                     terminal.write(f"gpuprofile: {message}\n")
-    except (AttributeError, OSError, ValueError, termios.error):
+    except (AttributeError, OSError, ValueError):
         pass  # it has no terminal
+
+
+def _would_be_stopped(terminal: int) -> bool:
+    """After `stty tostop`, a job in the background is stopped when it writes."""
+    if sys.platform == "win32" or os.tcgetpgrp(terminal) == os.getpgrp():
+        return False
+    import termios
+
+    return bool(termios.tcgetattr(terminal)[3] & termios.TOSTOP)
 
 
 def picked_plan(pool: Pool, keys: list[str], claim: Claim, plan: Plan) -> Plan:

@@ -1,6 +1,9 @@
 """The queue: each waiter holds a locked ticket in the claims folder, and touches it while it waits.
 
 A killed waiter's ticket is unlocked and a stopped one's goes stale, so neither holds anyone up.
+
+Tickets are named `ticket-TIME-RANDOM`, so they sort by arrival. Their text is a claim's, with `need`,
+`min_free`, `scopes` (the cards or claims that would do) and `limited` in place of the mark.
 """
 
 from __future__ import annotations
