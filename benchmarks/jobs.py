@@ -20,7 +20,7 @@ def run_auto(world):
     ours = [world.installation.venv / "bin/gpuprofile", "run", "auto", "--", "true"]
     env = world.env | {"LOGLEVEL": "CRITICAL"}
     times = in_turns({"ours": timed(ours, env, world.cwd), "nvisel": timed(nvisel, env, world.cwd)}, 60)
-    yield ratio("run auto -- true / nvisel -n 1", times["ours"], times["nvisel"], 1.0, 0.5)
+    yield ratio("run auto -- true / nvisel -n 1", times["ours"], times["nvisel"], 0.6, 0.35)
 
 
 def _cpu_seconds(children):

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "run": jobs.run_auto,
     "waiters": jobs.waiters,
     "batch": jobs.batch,
+    "detached": jobs.detached,
     "doctor": doctor.beside_tensorflow,
 }
 

@@ -109,7 +109,8 @@ class Agenda:
                 self.say(f"gpuprofile: {status}", is_alarm=is_alarm)
         self.status = status
 
-    def hindered(self, error: Exception) -> None:
+    def hindered(self, error: Exception) -> str:
+        """Tell of trouble that is ours and no job's, and return its reason."""
         if isinstance(error, OSError):
             reason = f"{error.strerror} ({error.filename or self.journal.folder})"
         else:
@@ -117,6 +118,7 @@ class Agenda:
         self.waiting(
             f"no job can start for now; those that run go on, and it is tried again: {reason}", is_alarm=True
         )
+        return reason
 
     def started(
         self, task: Task, cards: Sequence[str], receipt: Receipt | None = None, ago: float = 0

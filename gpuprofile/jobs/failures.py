@@ -16,7 +16,7 @@ _ERRORS = (
     re.compile(r"(?i)\b(error|fatal|failed|cannot|not found|out of memory)\b"),
     re.compile(""),
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 _NUMBER = re.compile(r"\b(0x[0-9a-f]+|\d+(\.\d+)?)")
 TRIES_AGAIN = "gpuprofile: trying again"  # in a log, between two tries
 
@@ -38,7 +38,7 @@ def reason_in(log: Path, status: int) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
-            tail = _COLOUR.sub("", os.fsdecode(file.read()))
+            tail = _NOT_TEXT.sub("", os.fsdecode(file.read()))
     except OSError:
         return ""
     last_try = re.split(f"{TRIES_AGAIN}.*", tail)[-1]

@@ -13,6 +13,7 @@ from pathlib import Path
 from gpuprofile.errors import FileError, UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.agenda import Agenda, Task
+from gpuprofile.jobs.dealer import check_max_gpus
 from gpuprofile.jobs.failures import TRIES_AGAIN
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal, Result
@@ -20,7 +21,6 @@ from gpuprofile.jobs.keeper import job_environ, shell_status
 from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.slurm import SlurmRefusedError, SlurmRequest, call_slurm
 from gpuprofile.jobs.stopping import undisturbed
-from gpuprofile.jobs.sweep import check_max_gpus
 from gpuprofile.startup import CUDA
 from gpuprofile.textfile import write_file
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from gpuprofile.errors import DriverError, GpuProfileError, UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.agenda import Agenda, Task
-from gpuprofile.jobs.bad_cards import STRIKES, BadCards
 from gpuprofile.jobs.containers import engines_in, through_run
+from gpuprofile.jobs.dealer import Dealer
 from gpuprofile.jobs.failures import TRIES_AGAIN
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal, Result, Start
@@ -27,16 +27,13 @@ from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.run import CommandError, check_findable
 from gpuprofile.jobs.shell_lines import shell_command
 from gpuprofile.jobs.stopping import end_jobs, undisturbed
-from gpuprofile.selection.pool import CardPool
 from gpuprofile.selection.requests import Request
 from gpuprofile.selection.resolver import OTHERWISE
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
-from gpuprofile.startup.queue.picker import Picker
-from gpuprofile.startup.text import duration, say
+from gpuprofile.startup.text import duration
 
 LOOK_EVERY = 0.25  # seconds, for requests from other terminals
 PAUSE_AFTER_TROUBLE = 1.0
-OTHER_CARD_PATIENCE = 3.0  # with nothing running: a card looks busy for a moment after its job
 OWN_LOGS_PATIENCE = 20.0  # on a disk that this sweep has filled, no one else will make room
 
 
@@ -57,13 +54,6 @@ class Running(NamedTuple):
             return Ending(code)
         ending = self.receipt.ending()  # None if only the keeper was killed
         return Ending(shell_status(code)) if ending == Ending() else ending
-
-
-def check_max_gpus(max_gpus: int | None, need: int) -> None:
-    if max_gpus is not None and max_gpus < need:
-        raise UnavailableError(
-            f"each job needs {need} cards, more than --max-gpus allows", hint=f"--max-gpus {need}"
-        )
 
 
 def recover(journal: Journal) -> None:
@@ -88,36 +78,23 @@ def _hand_back(receipt: Receipt, ending: Ending) -> None:
 
 
 class Sweep:
-    """Raises at once if no job could ever start. It queues for one job at a time, so others get their turn."""
+    """Raises at once if no job could ever start."""
 
     def __init__(self, request: Request, jobs: Sequence[Job], max_gpus: int | None) -> None:
         self.request = request
         self._running: dict[Task, Running] = {}
         self._a_job_ended = threading.Event()
         self._said: set[str] = set()
-        self._limit_explained = self._has_started_one = False
+        self._has_started_one = False
         self._max_gpus = max_gpus
-        self._bad_cards = BadCards()
-        self._labels: dict[str, str] = {}
-        self._pool: CardPool | None = None
-        self._picker: Picker | None = None
         if len(programs := {job.command[0] for job in jobs if isinstance(job.command, list)}) == 1:
             check_findable(programs.pop(), request.extras)
         Launcher(request, self._arguments(jobs[0]), self._said)
-        if OTHERWISE not in request.choice.keys:
-            self._open_pool()
+        self._dealer = None if OTHERWISE in request.choice.keys else self._new_dealer()
 
-    def _open_pool(self) -> None:
-        if self.request.selector.kind not in ("cpu", "unmanaged"):
-            self._pool = self.request.pool()
-            self._pool.check()
-            check_max_gpus(self._max_gpus, self._pool.need)
-            for warning in self._pool.warnings():
-                say(warning)
-            try:
-                self._picker = Picker(self._pool, "gpuprofile batch")
-            except ClaimsError as error:
-                raise UnavailableError(str(error)) from None
+    def _new_dealer(self) -> Dealer | None:
+        needs_cards = self.request.selector.kind not in ("cpu", "unmanaged")
+        return Dealer(self.request.pool(), self._max_gpus) if needs_cards else None
 
     def _settle_alternatives(self) -> None:
         """Once for all jobs: with `auto or cpu`, none goes to the CPU because its siblings have the cards."""
@@ -125,7 +102,7 @@ class Sweep:
             way_out = "After its timeout, the sweep takes the next alternative"
             if not self._running and (granted := self.request.settle("gpuprofile batch", None, way_out)):
                 granted[1].close()
-            self._open_pool()
+            self._dealer = self._new_dealer()
 
     def _arguments(self, job: Job) -> list[str]:
         if isinstance(job.command, list) or not engines_in(job.command):
@@ -144,8 +121,8 @@ class Sweep:
             self._stop_all(agenda)
             raise
         finally:
-            if self._picker:
-                self._picker.close()
+            if self._dealer:
+                self._dealer.rest()
 
     def _take_over(self, agenda: Agenda) -> None:
         """Wait for the jobs that a killed sweep has left running, rather than start them again."""
@@ -154,7 +131,6 @@ class Sweep:
             if task := tasks.pop(start.job.identity, None):
                 agenda.pending.remove(task)
                 task.job = task.job._replace(name=start.job.name)
-                self._labels |= start.cards
                 self._running[task] = Running(receipt, list(start.cards))
                 agenda.started(task, self._place(start.cards), receipt, ago=time.time() - start.at)
 
@@ -162,7 +138,7 @@ class Sweep:
         return list(cards.values()) or [str(self.request.selector)]
 
     def _work_through(self, agenda: Agenda) -> None:
-        idle_since, look_now, not_before = time.monotonic(), True, 0.0
+        dealer, idle_since, look_now, not_before = self._dealer, time.monotonic(), True, 0.0
         while True:
             self._a_job_ended.clear()
             agenda.take_requests()
@@ -177,68 +153,48 @@ class Sweep:
                     if agenda.pending and self._start_next(agenda, look_now):
                         idle_since, look_now = time.monotonic(), True
                         continue
-                    look_now = self._stop_being_choosy(agenda, time.monotonic() - idle_since)
-                    self._explain_wait(agenda)
                 except (GpuProfileError, ClaimsError, OSError) as error:
-                    if isinstance(error, UnavailableError) and not self._has_started_one:
-                        raise
-                    agenda.hindered(error)
+                    self._outlast(error, time.monotonic() - idle_since, agenda)
                     look_now, not_before = True, time.monotonic() + PAUSE_AFTER_TROUBLE
-                    if isinstance(error, OSError) and agenda.journal.fills_its_disk():
-                        self._give_up_after(OWN_LOGS_PATIENCE, time.monotonic() - idle_since, agenda)
-                if not look_now or not_before > time.monotonic():
-                    self._give_up_after(self.request.choice.timeout, time.monotonic() - idle_since, agenda)
-            self._a_job_ended.wait(min(self._picker.interval, LOOK_EVERY) if self._picker else LOOK_EVERY)
+                else:
+                    look_now = self._wait(time.monotonic() - idle_since, agenda)
+            self._a_job_ended.wait(min(dealer.picker.interval, LOOK_EVERY) if dealer else LOOK_EVERY)
 
-    def _give_up_after(self, patience: float | None, waited: float, agenda: Agenda) -> None:
-        if agenda.status and not self._running and patience is not None and waited >= patience:
-            raise UnavailableError(f"gave up after {duration(waited)} {agenda.status}", hint="--resume")
+    def _outlast(self, error: Exception, idle: float, agenda: Agenda) -> None:
+        if isinstance(error, UnavailableError) and not self._has_started_one and not self._running:
+            raise error
+        reason = agenda.hindered(error)
+        is_hopeless = (
+            idle >= OWN_LOGS_PATIENCE and isinstance(error, OSError) and agenda.journal.fills_its_disk()
+        )
+        if not self._running and (is_hopeless or self._is_out_of_patience(idle)):
+            raise UnavailableError(
+                f"gave up after {duration(idle)}: {reason}", hint="mend that, then --resume"
+            )
 
-    def _explain_wait(self, agenda: Agenda) -> None:
-        picker = self._picker if agenda.pending else None
-        if picker and not self._running:
-            agenda.waiting(picker.status + "".join(f"; {card} is set aside" for card in agenda.set_aside))
-        elif picker and picker.limited and not self._limit_explained:
-            self._limit_explained = True
-            agenda.waiting(f"not starting more jobs at once: {picker.limited}")
-        elif not (picker and picker.limited):
+    def _wait(self, idle: float, agenda: Agenda) -> bool:
+        """Say why no job was started. True if another look may start one after all."""
+        if not (self._dealer and agenda.pending):
             agenda.waiting("")
+            if self._dealer:
+                self._dealer.rest()
+            return True
+        if self._dealer.stop_being_choosy(agenda, idle):
+            return True
+        self._dealer.explain_wait(agenda)
+        if not self._running and not self._dealer.picker.raced and self._is_out_of_patience(idle):
+            raise UnavailableError(f"gave up after {duration(idle)} {agenda.status}", hint="--resume")
+        return False
 
-    def _stop_being_choosy(self, agenda: Agenda, idle: float) -> bool:
-        """With nothing running and no other card to be had, a doubtful card is better than none."""
-        if self._running or not agenda.pending or not self._pool or not self._picker:
-            return False
-        if self._picker.only is None or (
-            idle < OTHER_CARD_PATIENCE and len(self._picker.only) >= self._pool.need
-        ):
-            return False
-        before = self._shunned(agenda.pending[0])
-        self._bad_cards.pardon()
-        if agenda.pending[0].failed_on:
-            for task in agenda.pending:
-                task.failed_on.clear()
-        return self._shunned(agenda.pending[0]) != before
-
-    def _shunned(self, task: Task) -> set[str]:
-        return self._bad_cards.to_avoid(self._jobs_on_each_card()) | task.failed_on
-
-    def _jobs_on_each_card(self) -> Counter[str]:
-        return Counter(key for running in self._running.values() for key in running.keys)
+    def _is_out_of_patience(self, idle: float) -> bool:
+        timeout = self.request.choice.timeout
+        return timeout is not None and idle >= timeout
 
     def _start_next(self, agenda: Agenda, look_now: bool) -> bool:
         task, claim = agenda.pending[0], None
-        if self._picker and self._pool:
-            in_use = self._jobs_on_each_card()
-            cards = {card.key for card in self._pool.cards}
-            allowed = cards - self._shunned(task)
-            if self._max_gpus is not None and len(in_use) + self._pool.need > self._max_gpus:
-                allowed &= {key for key, count in in_use.items() if count < self._pool.slots}
-            self._picker.program, self._picker.only = task.job.text, None if allowed == cards else allowed
-            if self._running and allowed != cards and len(allowed) < self._pool.need:
-                self._picker.close()  # a sweep that holds itself back has no place in the queue
-            else:
-                claim = self._picker.poll(now=look_now)
-            if claim is None:
+        if self._dealer:
+            in_use = Counter(key for running in self._running.values() for key in running.keys)
+            if not (claim := self._dealer.deal(task, in_use, look_now)):
                 agenda.pending.rotate(-1 if task.failed_on else 0)  # the next may take what this one shuns
                 return False
         elif len(self._running) >= (self._max_gpus or 1):
@@ -256,13 +212,13 @@ class Sweep:
         return True
 
     def _launch(self, task: Task, claim: Claim | None, receipt: Receipt, agenda: Agenda) -> None:
-        job, pool = task.job, self._pool
-        cards = (
-            {card.key: card.label for card in pool.cards if card.key in claim.keys} if pool and claim else {}
-        )
+        job, cards, outcome = task.job, {}, self.request.unclaimed
+        if self._dealer and claim:
+            cards, outcome = (
+                self._dealer.labels(claim.keys),
+                self.request.with_cards(self._dealer.pool, claim),
+            )
         labels = self._place(cards)
-        self._labels |= cards
-        outcome = self.request.with_cards(pool, claim) if pool and claim else self.request.unclaimed
         with contextlib.ExitStack() as stack:
             lock = receipt.issue(Start(job, cards, time.time()))
             stack.callback(os.close, lock)
@@ -303,12 +259,10 @@ class Sweep:
                 if ending := running.ending():
                     with undisturbed():
                         self._finish(task, ending, agenda)
-                else:
-                    self._bad_cards.saw_running(running.keys, time.monotonic() - task.began)
-        for key in self._bad_cards.judge():
-            reason = f"{STRIKES} jobs in a row failed on it at once, while jobs live on other cards"
-            agenda.say(f"gpuprofile: {self._labels[key]} is set aside: {reason}", is_alarm=True)
-        agenda.set_aside = [self._labels[key] for key in self._bad_cards.set_aside]
+                elif self._dealer:
+                    self._dealer.bad_cards.saw_running(running.keys, time.monotonic() - task.began)
+        if self._dealer:
+            self._dealer.name_bad_cards(agenda)
         return len(self._running) < before
 
     def _finish(self, task: Task, ending: Ending, agenda: Agenda) -> None:
@@ -322,7 +276,8 @@ class Sweep:
         else:
             seconds = time.monotonic() - task.began
             failure = agenda.ended(task, ending.status, seconds)
-            self._bad_cards.saw_end(running.keys, seconds, failure.kind if failure else None)
+            if self._dealer:
+                self._dealer.bad_cards.saw_end(running.keys, seconds, failure.kind if failure else None)
             task.failed_on.update(running.keys)
         if running.keeper:
             running.receipt.discard()

@@ -1,5 +1,6 @@
 """Jobs that are left, and found again from another terminal."""
 
+import contextlib
 import json
 import os
 import signal
@@ -36,7 +37,8 @@ def kill_all_of(world):
     ]
     for ending in (signal.SIGSTOP, signal.SIGKILL):
         for process in ours:
-            process.send_signal(ending)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(ending)
     eventually(lambda: all(is_gone(process.pid) for process in ours))
 
 

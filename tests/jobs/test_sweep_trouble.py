@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from gpuprofile.jobs.bad_cards import BadCards
-from support.queueing import gated, has_started
+from support.queueing import gated, has_started, stall_driver
 from support.world import MASK, eventually, is_gone
 
 LOGS = "gpuprofile-logs/jobs"
@@ -60,14 +60,23 @@ def test_a_shared_card_gets_three_jobs_until_one_has_lived():
     assert cards.to_avoid({"a": 3, "b": 3}) == {"a"}
 
 
+@pytest.mark.parametrize("device", ["auto", "gpu:2,5,7"])
+def test_a_card_reserved_in_mid_sweep_gets_no_further_job(server, device):
+    running = sweep(server, [*map(gated, range(3)), *(f"true {n}" for n in range(9))], device=device)
+    has_started(server, 0, 1, 2)
+    server.gp("reserve", "gpu:2,7", "--reason", "new fans")
+    for n in range(3):
+        server.write(f"{n}.go", "")
+    assert running.wait(60) == 0  # those that ran on the cards were left to finish
+    assert {result["cards"] for result in results(server) if "true" in result["command"]} == {"gpu:5"}
+
+
 def test_a_silent_driver_and_lost_logs_only_hold_back_the_next_job(server):
     env = {"GPUPROFILE_DRIVER_TIMEOUT": 3}
     running = sweep(server, [gated(0), gated(1), "touch ran"], device="gpu:2,5", env=env)
     pids = has_started(server, 0, 1)
     server.edit_machine("driver", state="hangs")
-    for child in psutil.Process(running.pid).children():
-        if "helper" in " ".join(child.cmdline()):
-            child.suspend()
+    assert stall_driver(running)
     server.write("1.go", "")
     eventually(lambda: "no job can start for now" in running.err(), 60)
     (server.cwd / LOGS).rename(server.cwd / "moved")

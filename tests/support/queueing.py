@@ -1,7 +1,10 @@
 """Steps that tests of claims and of the queue share."""
 
+import contextlib
 import os
 import signal
+
+import psutil
 
 from support.world import MASK, eventually
 
@@ -49,6 +52,16 @@ def claimed(world):
 def gated(name):
     """A line of shell that says that it has started, and ends once the file `name`.go exists."""
     return f"echo $$ > {name}.pid; mv {name}.pid {name}.on; until test -e {name}.go; do sleep 0.05; done"
+
+
+def stall_driver(sweep):
+    """Stop the child through which a sweep asks the driver, if it has one. Jobs have sessions of their own."""
+    with contextlib.suppress(psutil.Error, ProcessLookupError):
+        for child in psutil.Process(sweep.pid).children():
+            if os.getsid(child.pid) == os.getsid(sweep.pid) and "GPUPROFILE_JOB_ID" not in child.environ():
+                child.suspend()
+                return True
+    return False
 
 
 def has_started(world, *names):
