@@ -112,11 +112,12 @@ def test_our_records_are_laid_out_as_in_nvidias_own_bindings(ours, nvidias):
 
 def test_ollama_is_kept_from_vulkan_unless_the_user_says_otherwise(world):
     script = '#!/bin/sh\necho "${OLLAMA_VULKAN-on} ${GGML_VK_VISIBLE_DEVICES-all}"\n'
-    world.write(world.bin / "ollama", script).chmod(0o755)
     served = {
-        selector: world.gp("run", selector, "--", "ollama").stdout for selector in ("auto", "gpu:1", "gpu")
+        name: world.gp("run", name, "--", "sh", "-c", script).stdout
+        for name in ("auto", "gpu:1", "cpu", "gpu")
     }
-    assert served == {"auto": "0 none\n", "gpu:1": "0 none\n", "gpu": "on all\n"}
+    assert served == {"auto": "0 none\n", "gpu:1": "0 none\n", "cpu": "0 none\n", "gpu": "on all\n"}
+    world.write(world.bin / "ollama", script).chmod(0o755)
     world.default("gpu:1")
     environ = world.environ(env={"GGML_VK_VISIBLE_DEVICES": "1"})
     assert (environ[MASK], environ["OLLAMA_VULKAN"], environ["GGML_VK_VISIBLE_DEVICES"]) == ("1", "0", "1")

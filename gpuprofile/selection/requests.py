@@ -11,6 +11,7 @@ from gpuprofile.profiles.keys import parse_keys
 from gpuprofile.selection.pool import CardPool, answering
 from gpuprofile.selection.resolver import OTHERWISE, selector_of
 from gpuprofile.selection.situation import Situation
+from gpuprofile.selection.variables import closed_to_vulkan
 from gpuprofile.startup import ORDER
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
@@ -53,6 +54,7 @@ class Request:
         self.name = self.choice.profile or str(self.selector)
 
     def outcome(self, plan: Plan) -> Outcome:
+        plan = plan.replace(masks=closed_to_vulkan(plan.masks))
         outcome = decide(self.situation.found, Answer([plan]), os.getpid())
         return outcome.replace(notes=list(dict.fromkeys([*self._skipped, *outcome.notes])))
 

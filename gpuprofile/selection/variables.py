@@ -26,6 +26,25 @@ CUDA_ABORTS = (
 
 def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
     """The masks that show these cards, all of one vendor, and hide every other."""
+    masks = _vendors_masks(cards, inventory)
+    is_narrowed = cards and cards[0].vendor in ("nvidia", "amd") and _hides_a_card(cards, inventory)
+    return _minding_vulkan(masks) if is_narrowed else masks
+
+
+def _minding_vulkan(masks: Masks) -> Masks:
+    """A stored choice is in every program's environment, so it sets no variable that nothing here reads."""
+    masks = masks.replace(leave_vulkan_open=True)
+    return closed_to_vulkan(masks) if vulkan_is_used() else masks
+
+
+def closed_to_vulkan(masks: Masks) -> Masks:
+    """For `run`, whose command may bring a Vulkan of its own."""
+    if not masks.leave_vulkan_open:
+        return masks
+    return Masks({**masks.usual, **NO_VULKAN}, {**masks.by_uuid, **NO_VULKAN})
+
+
+def _vendors_masks(cards: Sequence[Card], inventory: Inventory) -> Masks:
     masks: dict[str, str | None] = {CUDA: NONE}
     if inventory.has("amd"):
         masks |= {HIP: NONE, ROCR: NONE}
@@ -34,8 +53,6 @@ def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
     vendor = cards[0].vendor if cards else None
     if vendor == "nvidia" and inventory.has("amd") and all(card.integrated for card in inventory.of("amd")):
         del masks[HIP], masks[ROCR]  # nothing would use that GPU, and verl refuses masks that differ
-    if vendor in ("nvidia", "amd") and _hides_a_card(cards, inventory) and vulkan_is_used():
-        masks |= NO_VULKAN
     numbers = ",".join(str(card.index) for card in cards)
     if vendor == "amd":
         # HIP counts within what ROCR leaves, and vLLM wants CUDA's mask to equal HIP's.
@@ -56,12 +73,10 @@ def masks_for(cards: Sequence[Card], inventory: Inventory) -> Masks:
 def cpu_plan(plan: Plan, bounds: Bounds | None, machine: Machine) -> Plan:
     """The plan with every card hidden. Only a request, which has bounds, warns: a stored choice is quiet."""
     masks = {**masks_for([], without_driver()).usual, **dict.fromkeys(bounds.masks if bounds else (), NONE)}
-    if vulkan_is_used():
-        masks |= NO_VULKAN
     if not machine.cuda_aborts_without_cards():
-        return plan.replace(masks=Masks(masks))
+        return plan.replace(masks=_minding_vulkan(Masks(masks)))
     warning = plan.warning or (CUDA_ABORTS if bounds else "")
-    return plan.replace(masks=Masks(masks | AVOID_CUDA), warning=warning)
+    return plan.replace(masks=_minding_vulkan(Masks(masks | AVOID_CUDA)), warning=warning)
 
 
 def _hides_a_card(cards: Sequence[Card], inventory: Inventory) -> bool:
