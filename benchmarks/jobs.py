@@ -9,18 +9,7 @@ import time
 import psutil
 
 from benchmarks.turns import Row, in_turns, ratio, timed
-from support.rigs import rig
 from support.world import eventually
-
-
-def run_auto(world):
-    nvisel = [rig("tools") / "bin/nvisel", "-n", "1"]
-    world.machine("server-8x-m2050")
-    world.gp("set", "default", "auto")
-    ours = [world.installation.venv / "bin/gpuprofile", "run", "auto", "--", "true"]
-    env = world.env | {"LOGLEVEL": "CRITICAL"}
-    times = in_turns({"ours": timed(ours, env, world.cwd), "nvisel": timed(nvisel, env, world.cwd)}, 60)
-    yield ratio("run auto -- true / nvisel -n 1", times["ours"], times["nvisel"], 0.6, 0.35)
 
 
 def _cpu_seconds(children):

@@ -1,8 +1,9 @@
-"""What the bash hook adds to a prompt, and to a change of folder."""
+"""What the bash hook adds to opening a shell, to a prompt and to a change of folder."""
 
 import subprocess
 
-from benchmarks.turns import in_turns, ratio
+from benchmarks.turns import in_turns, ratio, timed
+from support.install import make_venv
 from support.rigs import program
 
 REPEATS = 20
@@ -34,15 +35,16 @@ def beside_direnv(world):
     world.gp("use", "gpu:1", cwd=project)
     world.write(project / ".envrc", "export CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID\n")
     world.run("direnv", "allow", cwd=project)
+    world.gp("setup", "--yes")
     shells = {
-        "ours": Bash(world, 'eval "$(gpuprofile init bash)"'),
+        "ours": Bash(world, ". ~/.bashrc"),
         "direnv": Bash(world, 'eval "$(direnv hook bash)"'),
     }
     prompt = 'eval "$PROMPT_COMMAND"'
     inside, outside = f"cd {deep}; {prompt}", f"cd {world.cwd}; {prompt}"
     check = '[ "$CUDA_VISIBLE_DEVICES" = 1 ] || exit'
     left = '[ "$CUDA_VISIBLE_DEVICES" != 1 ] || exit'
-    forget = "_gpuprofile_back=('')"  # or the hook would return to its previous state without asking
+    forget = "_gpuprofile_back_code="  # or the hook would return to its previous state without asking
     works = {
         "idle prompt": ("; ".join([prompt] * REPEATS), inside, REPEATS, 0.1, 0.02),
         "entering a project": (f"{inside}; {check}", f"{forget}; {outside}; {forget}", 1, 1.0, 0.25),
@@ -58,3 +60,27 @@ def beside_direnv(world):
         yield ratio(f"{work} / direnv", times["ours"], times["direnv"], *limits)
     for shell in shells.values():
         shell.child.communicate()
+
+
+def opening_bash(world):
+    world.gp("set", "default", "gpu:0")
+    plain, with_venv = world.project("gpu:1", "plain"), world.project("gpu:1", "with-venv")
+    make_venv(with_venv / ".venv")
+    empty = world.write(world.home / "empty", "")
+    world.gp("setup", "--yes")
+
+    def bash(rc_file, folder, mask):
+        command = [program("bash"), "--rcfile", rc_file, "-ic", f'[ "$CUDA_VISIBLE_DEVICES" = "{mask}" ]']
+        return timed(command, world.env, folder)
+
+    hooked = world.home / ".bashrc"
+    works = {
+        "what setup's line adds to opening bash": bash(hooked, world.home, "0"),
+        "  in a project": bash(hooked, plain, "1"),
+        "  in a project with a .venv": bash(hooked, with_venv, "1"),
+    }
+    python = timed([make_venv(world.root / "bare") / "bin/python", "-c", "pass"], world.env, world.cwd)
+    times = in_turns({**works, "bash": bash(empty, world.home, ""), "python": python}, 60)
+    for work in works:
+        added = [ours - bare for ours, bare in zip(times[work], times["bash"], strict=True)]
+        yield ratio(f"{work} / bare Python start", added, times["python"], 2, 0.5)

@@ -2,7 +2,8 @@
 
     python benchmarks/run.py [NAME...]
 
-It uses the tests' scratch world and rigs (docs/development.md), and exits 1 if a limit is missed.
+It uses the tests' scratch world and rigs (CONTRIBUTING.md), and exits 1 if a limit is missed or a rig is
+missing. ROUNDS=5 takes fewer turns, to see that a row runs.
 """
 
 import shutil
@@ -15,15 +16,17 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 import pytest  # noqa: E402
 
-from benchmarks import doctor, jobs, prompts, starts  # noqa: E402
+from benchmarks import commands, doctor, jobs, prompts, starts  # noqa: E402
 from support.install import Installation  # noqa: E402
 from support.world import World  # noqa: E402
 
 BENCHMARKS = {
     "start": starts.warm_start,
+    "cold": starts.cold_start,
     "memory": starts.memory,
     "prompt": prompts.beside_direnv,
-    "run": jobs.run_auto,
+    "open": prompts.opening_bash,
+    "commands": commands.beside_nvisel,
     "waiters": jobs.waiters,
     "batch": jobs.batch,
     "detached": jobs.detached,
@@ -37,18 +40,18 @@ def main(names):
     missed = False
     folder = Path(tempfile.mkdtemp(prefix="gp")).resolve()
     installation = Installation(folder)
-    print(f"{'work':<58}{'figure':>8}{'limit':>7}{'goal':>6}")
+    print(f"{'work':<62}{'figure':>8}{'limit':>7}{'goal':>6}")
     for name in names or BENCHMARKS:
         world = World(installation)
         try:
             for row in BENCHMARKS[name](world):
                 over = row.limit is not None and row.figure > row.limit
                 missed |= over
+                verdict = "  MISSED" if over else ""
                 bounds = f"{row.limit or '':>7}{row.goal or '':>6}"
-                print(
-                    f"{row.work:<58}{row.figure:>8.3f}{bounds}  {row.detail}{'  MISSED' * over}", flush=True
-                )
+                print(f"{row.work:<62}{row.figure:>8.3f}{bounds}  {row.detail}{verdict}", flush=True)
         except pytest.skip.Exception as reason:
+            missed = True
             print(f"{name}: not run: {reason}")
         finally:
             world.close()

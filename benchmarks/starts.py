@@ -1,69 +1,103 @@
-"""What the hook adds to each start of Python."""
+"""What the hook adds to each start of Python. Every environment has a copy of the base interpreter to itself."""
 
+import shutil
 import statistics
 
 from benchmarks.turns import Row, in_turns, ratio, timed
 from support.install import call, make_venv, site_of
 from support.world import MASK, environ_in
 
+WARM = (1.07, 1.03)
+GUARDED = (1.10, None)
+NO_LIMIT = (None, None)
+
 
 def _pythons(world):
-    """A bare venv, one whose .pth file imports an empty module, and one with our wheel and nothing else."""
-    bare, empty, hooked = (make_venv(world.root / name) for name in ("bare00", "empty0", "hooked"))
-    (site_of(empty) / "nothing.py").touch()
-    (site_of(empty) / "nothing.pth").write_text("import nothing\n")
-    call(empty / "bin/python", "-m", "compileall", "-q", site_of(empty))
-    world.installation.uv(
-        "install", "--python", hooked / "bin/python", "--compile-bytecode", world.installation.wheel
-    )
+    """A bare venv's, that of one with our wheel and nothing else, and a folder five below a project file."""
+    bare, hooked = (make_venv(world.root / name) / "bin/python" for name in ("bare00", "hooked"))
+    world.installation.uv("install", "--python", hooked, "--compile-bytecode", world.installation.wheel)
     world.gp("set", "default", "gpu:0")
     world.gp("use", "gpu:1")
     deep = world.cwd / "a/b/c/d/e"
     deep.mkdir(parents=True)
-    assert world.environ(python=hooked / "bin/python", cwd=deep)[MASK] == "1"
-    return bare / "bin/python", empty / "bin/python", hooked / "bin/python", deep
+    return bare, hooked, deep
 
 
-def _environ_of(world, cwd, *command):
-    environ = environ_in(world.run(*command, cwd=cwd).stdout)
-    assert environ[MASK] == "1"
-    return environ
+def _with_an_empty_module(world):
+    venv = make_venv(world.root / "empty0")
+    (site_of(venv) / "nothing.py").touch()
+    (site_of(venv) / "nothing.pth").write_text("import nothing\n")
+    call(venv / "bin/python", "-m", "compileall", "-q", site_of(venv))
+    return venv / "bin/python"
+
+
+def _hooked_by_setup(world):
+    """A venv of a base that is not the user's, and one that is made after its base was hooked."""
+    systems, own = world.base(), world.base()
+    world.write(site_of(systems.parents[1]).parent / "EXTERNALLY-MANAGED", "")
+    copied = make_venv(world.root / "copied", systems)
+    world.gp("setup", "--yes", "--python", copied, "--python", own)
+    later = make_venv(world.root / "later0", own)
+    assert (any(site_of(copied).iterdir()), any(site_of(later).iterdir())) == (True, False)
+    return copied / "bin/python", later / "bin/python"
+
+
+def _with_store(world, name, profiles=0):
+    """An environment in which the user's store is another one."""
+    text = "".join(f'[profiles.p{n}]\ndevice = "gpu:{n % 2}"\nmemory = "80%"\n\n' for n in range(profiles))
+    world.write(world.root / name / "gpuprofile/config.toml", text)
+    return world.env | {"XDG_CONFIG_HOME": str(world.root / name)}
 
 
 def warm_start(world):
-    bare, empty, hooked, deep = _pythons(world)
-    copied = make_venv(world.root / "copied")
-    world.gp("setup", "--yes", "--python", copied)
-    environs = {}
-    for count in (100, 1000):
-        profiles = "".join(
-            f'[profiles.p{n}]\ndevice = "gpu:{n % 2}"\nmemory = "80%"\n\n' for n in range(count)
-        )
-        world.write(world.root / f"{count}/gpuprofile/config.toml", profiles)
-        home = {"XDG_CONFIG_HOME": str(world.root / str(count))}
-        environs[count] = world.env | home
-    in_shell = _environ_of(world, deep, "bash", "-c", 'eval "$(gpuprofile init bash)"; cd .; env -0')
-    in_job = _environ_of(world, deep, "gpuprofile", "run", "gpu:1", "--", "env", "-0")
-    contenders = {
-        "bare": (bare, world.env),
-        "a .pth file that imports an empty module": (empty, world.env),
-        "warm python -c pass": (hooked, world.env),
-        "  in a Python hooked by setup": (copied / "bin/python", world.env),
-        "  in a hooked shell": (hooked, in_shell),
-        "  with 100 profiles": (hooked, environs[100]),
-        "  with 1,000 profiles": (hooked, environs[1000]),
-        "  inside a job that holds its cards": (hooked, in_job),
+    bare, hooked, deep = _pythons(world)
+    copied, later = _hooked_by_setup(world)
+    overridden, strict = _with_store(world, "local"), _with_store(world, "strict")
+    world.gp("use", "gpu:4090", "--local", env=overridden)
+    world.gp("use", "gpu:1", "--strict", env=strict)
+
+    def inside(*command):
+        return environ_in(world.run(*command, cwd=deep).stdout)
+
+    def job(*words):
+        return inside("gpuprofile", "run", *words, "--", "env", "-0")
+
+    in_shell = inside("bash", "-c", 'eval "$(gpuprofile init bash)"; env -0')
+    works = {
+        "warm python -c pass": (hooked, world.env, WARM),
+        "  in a Python hooked by setup": (copied, world.env, WARM),
+        "  through a hooked base": (later, world.env, (1.05, 1.02)),
+        "  in a hooked shell": (hooked, in_shell, WARM),
+        "  with a local override": (hooked, overridden, WARM),
+        "  with 100 profiles": (hooked, _with_store(world, "100", 100), WARM),
+        "  with 1,000 profiles": (hooked, _with_store(world, "1000", 1000), NO_LIMIT),
+        "  inside a job": (hooked, job("gpu:1"), GUARDED),
+        "  inside a job, under strict": (hooked, job("gpu:1", "--strict"), GUARDED),
+        "  under a stored strict": (hooked, strict, GUARDED),
     }
-    times = in_turns(
-        {name: timed([python, "-c", "pass"], env, deep) for name, (python, env) in contenders.items()}, 1000
-    )
-    for name in list(contenders)[1:]:
-        limits = () if any(word in name for word in ("empty", "1,000", "job")) else (1.07, 1.03)
-        yield ratio(f"{name} / bare venv", times[name], times["bare"], *limits)
+    for work, (python, env, _) in works.items():
+        assert world.environ(python=python, env=env, cwd=deep)[MASK] == "1", work
+    works["a .pth file that imports an empty module"] = (_with_an_empty_module(world), world.env, NO_LIMIT)
+    contenders = {work: timed([python, "-c", "pass"], env, deep) for work, (python, env, _) in works.items()}
+    times = in_turns({**contenders, "bare": timed([bare, "-c", "pass"], world.env, deep)}, 400)
+    for work, (_, _, limits) in works.items():
+        yield ratio(f"{work} / bare venv", times[work], times["bare"], *limits)
+
+
+def cold_start(world):
+    bare, hooked, deep = _pythons(world)
+    start = timed([hooked, "-c", "pass"], world.env, deep)
+
+    def with_no_cache():
+        shutil.rmtree(world.cache)
+        return start()
+
+    times = in_turns({"cold": with_no_cache, "bare": timed([bare, "-c", "pass"], world.env, deep)}, 60)
+    yield ratio("cold python -c pass / bare venv", times["cold"], times["bare"], 7, 4)
 
 
 def memory(world):
-    bare, _, hooked, deep = _pythons(world)
+    bare, hooked, deep = _pythons(world)
     code = "print([line.split()[1] for line in open('/proc/self/status') if line.startswith('VmRSS')][0])"
     added = [
         int(world.python(code, python=hooked, cwd=deep).stdout)

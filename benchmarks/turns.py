@@ -18,6 +18,7 @@ class Row(NamedTuple):
 def in_turns(contenders, rounds):
     """Each contender is a function that returns its seconds. The order is shuffled for each round."""
     shuffle, names = random.Random(0).shuffle, list(contenders)
+    rounds = min(rounds, int(os.environ.get("ROUNDS", rounds)))
     times = {name: [] for name in names}
     for number in range(-2, rounds):  # two rounds warm up
         shuffle(names)
@@ -35,14 +36,14 @@ def ratio(work, ours, theirs, limit=None, goal=None):
 
 
 def timed(command, env, cwd):
-    """A contender that runs a command, which must succeed."""
+    """A contender that runs a command, which must succeed, away from this terminal."""
     words = [str(word) for word in command]
-    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in (0, 1, 2)]
 
     def once():
         os.chdir(cwd)
         began = time.perf_counter()
-        _, status = os.waitpid(os.posix_spawn(words[0], words, env, file_actions=quiet), 0)
+        _, status = os.waitpid(os.posix_spawn(words[0], words, env, file_actions=quiet, setsid=True), 0)
         seconds = time.perf_counter() - began
         os.chdir("/")
         assert status == 0, words
