@@ -6,7 +6,6 @@ from typing import Any
 
 from gpuprofile import startup
 from gpuprofile.errors import SelectorError, TooLateError
-from gpuprofile.hardware import cuda
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.selection.pool import answering
@@ -14,9 +13,9 @@ from gpuprofile.selection.requests import Request
 from gpuprofile.selection.situation import Selection, Situation, selection_of
 from gpuprofile.startup import flow
 from gpuprofile.startup.formats import read_record, write_record
+from gpuprofile.startup.frameworks import driver
 from gpuprofile.startup.frameworks.imports import catch_up
 from gpuprofile.startup.program import Program
-from gpuprofile.startup.values import Claimed
 
 __all__ = ["Card", "Selection", "current", "devices", "use"]
 
@@ -39,7 +38,7 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
         raise SelectorError(f"{selector!r} is not a selector", hint="text such as 'gpu:0,1' or 'cpu'")
     program, spelling = Program(_hook()), str(selector)
     hook = program.hook
-    with Machine() as machine:
+    with program.progress.lock, Machine() as machine:
         environ = dict(os.environ)
         if hook.release:  # a claim of our own is to be given up, not shared out
             environ[startup.STATE] = _without_claims(environ)
@@ -55,6 +54,8 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
                 raise
         else:
             _grant(program, request, timeout)
+        if leave := program.progress.leave_ancestors_claim:
+            leave()
         catch_up(program)
         return selection_of(program.choice, os.environ, machine)
 
@@ -87,8 +88,10 @@ def devices() -> list[Card]:
 
 
 def _why_too_late() -> str | None:
-    if cuda.has_started():
+    if driver.has_started():
         return "CUDA has already started"
+    if driver.is_hidden():
+        return "CUDA has been switched off"
     # With no card visible CUDA does not start, but these two remember that they found none.
     tensorflow = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
     if getattr(tensorflow, "_physical_devices", None) is not None:
@@ -124,5 +127,5 @@ def _without_claims(environ: dict[str, str]) -> str:
     record = read_record(environ)
     if record.claim:
         parents = [slot.rpartition(".")[0] for slot in record.claim.slots if slot.count(".") > 1]
-        record = record.replace(claim=Claimed(parents, record.claim.mark) if parents else None)
+        record = record.replace(claim=record.claim.replace(slots=parents) if parents else None)
     return write_record(record) or ""

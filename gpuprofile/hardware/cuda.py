@@ -1,33 +1,18 @@
-"""Asks CUDA's driver library. Only `has_started` is safe in a user's process."""
+"""Asks CUDA's driver library. It starts CUDA, so it runs only in a helper process."""
 
 from __future__ import annotations
 
 import ctypes
 import os
-import sys
 
 from gpuprofile.startup import CUDA, ORDER
+from gpuprofile.startup.frameworks.driver import LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _MULTIPROCESSOR_COUNT, _INTEGRATED = 16, 18
-
-
-def has_started() -> bool:
-    """Whether `cuInit` has succeeded in this process. It neither loads the library nor starts it."""
-    try:
-        if sys.platform == "win32":
-            find = ctypes.WinDLL("kernel32").GetModuleHandleW
-            find.restype = ctypes.c_void_p
-            if not find(LIBRARY):
-                return False
-        driver = ctypes.CDLL(LIBRARY, mode=getattr(os, "RTLD_NOLOAD", 0))
-        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
-    except (OSError, AttributeError):
-        return False
 
 
 def read(masked: bool = True) -> dict[str, Any]:

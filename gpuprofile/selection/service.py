@@ -6,7 +6,7 @@ from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.selection.pool import CardPool
-from gpuprofile.selection.resolver import Resolver
+from gpuprofile.selection.resolver import Resolver, selector_of
 from gpuprofile.selection.sources import File, Sources, files_here
 from gpuprofile.startup.asking import maker_stamp
 from gpuprofile.startup.text import printable
@@ -35,11 +35,13 @@ def settle(choice: Choice, extras: dict[str, str | None], files: list[File]) -> 
 
 
 def pool(choice: Choice, bounds: Bounds, method: str, arguments: tuple[object, ...]) -> object:
-    """One helper serves one pool."""
+    """One helper serves one pool: that of an `auto`, or else the cards that the caller can see."""
     global _pool
     if _pool is None:
-        _pool = CardPool(choice, bounds, Sources(files_here()), Machine())
-        if _pool.cards:
+        machine, is_auto = Machine(), selector_of(choice).kind == "auto"
+        fixed = None if is_auto else visible_cards(machine.inventory, os.environ, machine.fastest_first)
+        _pool = CardPool(choice, bounds, Sources(files_here()), machine, fixed)
+        if _pool.cards and is_auto:
             _pool.check()
     return getattr(_pool, method)(*arguments)
 

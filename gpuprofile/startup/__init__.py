@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         owner: "tuple[str, str]"  # gpuprofile's Python ("" for this one), and a file that goes when it goes
         prefix: str
         script: str
+        folder: str  # the working folder at the start, unless it had been deleted
         files: "list[File]"
         choice: "dict[str, str]"
         release: "Callable[[], None] | None"  # gives up this process's claim
@@ -46,17 +47,15 @@ if sys.platform == "win32":
 else:  # without O_NONBLOCK, opening a FIFO waits for a writer
     USER, HOST, READING = os.geteuid(), os.uname()[1], os.O_NONBLOCK | os.O_NOCTTY
 
-# Modules, between blanks: one string loads faster than a set of thirty.
-FRAMEWORKS = (
-    " tensorflow torch jax cupy numba onnxruntime paddle mxnet pycuda cuda.bindings cuda.core"
-    " tensorrt cudf rmm warp taichi vllm llama_cpp ctranslate2 "
-)
-LAUNCHERS = (
-    " ray dask_cuda accelerate deepspeed mpi4py multiprocessing.popen_fork multiprocessing.popen_forkserver"
+# The modules of frameworks/catalog.py, between blanks: one string loads faster than a set of forty.
+WATCHED = (
+    " torch tensorflow jax cupy numba.cuda cuda.bindings xgboost lightgbm catboost faiss onnxruntime paddle"
+    " llama_cpp warp taichi mxnet pycuda cuda.core tensorrt cudf rmm dask_cuda vllm ctranslate2 bitsandbytes"
+    " flash_attn xformers ray accelerate deepspeed mpi4py execnet.gateway_io ipykernel.zmqshell"
+    " multiprocessing.popen_fork multiprocessing.popen_forkserver"
     " multiprocessing.popen_spawn_posix multiprocessing.popen_spawn_win32"
     " joblib.externals.loky.backend.popen_loky_posix joblib.externals.loky.backend.popen_loky_win32 "
 )
-WATCHED = FRAMEWORKS + LAUNCHERS
 
 
 def getenv(name: str) -> str:
@@ -268,6 +267,10 @@ def start(python: str = "", launcher: str = __file__) -> None:
         inherited = variable, state.partition(":hold=")[:2], getenv(CUDA)  # one entry serves every job
         places = folders()
         hook.files = files = find_files(places, sys.prefix, script)
+        try:
+            hook.folder = os.getcwd()
+        except OSError:
+            pass
         if files or variable or state or getenv("GPUPROFILE_DEBUG"):
             installed = os.stat(launcher)  # an upgrade rewrites this file
             about = marshal.dumps((reader(), hook.owner, inherited, sum(files, ())[1::3]), 2)

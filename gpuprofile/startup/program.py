@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+import sys
+from _thread import RLock
 
-from . import STATE, apply
+from . import CUDA, STATE, apply
 from .asking import CachedResolver
 from .flow import choose, read
 from .formats import plain, read_choice, read_record, write_record
+from .text import say
 from .values import Hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Callable
+
     from . import Hook
     from .values import Choice, Outcome, Record
 
@@ -20,12 +25,27 @@ class Progress:
     """What has been done about the choice. The hook and the API, two copies of this code, share one."""
 
     def __init__(self) -> None:
-        self.settled = False  # a framework has come, and nothing is pending
-        self.required: set[str] = set()  # the frameworks that `require` has checked
+        self.lock = RLock()  # round all that may pick, so that two threads take one card
+        self.pid = os.getpid()  # another one means that this process is a fork
+        self.held = False  # its choice is final
+        self.arrived = False  # a framework has been imported
+        self.settled = False  # the GPU has been used, and there is nothing more to claim
+        self.likely: list[str] = []  # the cards that an `auto` shows until then
+        self.watched: set[str] = set()  # the frameworks whose first use will be seen
+        self.watches_launches = False
+        self.importing: list[int] = []  # a thread for each import of one that is under way
+        self.unchecked: list[str] = []  # the frameworks that `require` has yet to check
+        self.leave_ancestors_claim: Callable[[], None] | None = None
         self.capped: set[str] = set()
         self.cannot_cap: set[str] = set()
         self.jax_is_on_cpu = False
-        self.checks_at_exit = False
+        self.is_kernel = False
+        self.badge: int | None = None  # the descriptor that shows the final choice to other processes
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        self.lock = RLock()
 
 
 class Program:
@@ -34,27 +54,85 @@ class Program:
     def __init__(self, hook: Hook) -> None:
         self.hook = hook
         self.owner, _ = hook.owner  # the Python that has gpuprofile installed, or "" for this one
-        self.progress: Progress = vars(hook).setdefault("progress", Progress())
+        self.progress: Progress = vars(hook).get("progress") or vars(hook).setdefault("progress", Progress())
 
     @property
     def choice(self) -> Choice:
         return read_choice(self.hook.choice)
 
+    @property
+    def record(self) -> Record:
+        return read_record(os.environ)
+
+    @property
+    def unpicked(self) -> Choice | None:
+        """The `auto` that has yet to pick. It is the held one, where a launcher has narrowed its likely cards."""
+        hold = self.record.hold
+        choice = hold.choice if hold and hold.choice.strict else self.choice
+        return choice if choice.pending == "pick" else None
+
+    @property
+    def names_stored_cards(self) -> bool:
+        """Whether the choice is of fixed cards that no request has checked or claimed."""
+        choice = self.choice
+        is_stored = choice.source not in ("run", "mask", "scheduler") and not self.record.claim
+        return is_stored and not choice.pending and choice.device not in (None, "cpu", "unmanaged")
+
     def resolver(self) -> CachedResolver:
         return CachedResolver(self.owner, self.hook.prefix, self.hook.script)
+
+    def guarded(self, step: Callable[[], object]) -> None:
+        """One thread at a time, and a fault of ours never breaks the user's program. SystemExit passes."""
+        try:
+            with self.progress.lock:
+                step()
+        except SystemExit as stop:
+            threading = sys.modules.get("threading")
+            if threading and threading.current_thread() is not threading.main_thread():
+                say(str(stop.code).partition("gpuprofile: ")[2])  # another thread would end in silence
+            raise
+        except Exception as error:
+            self.progress.settled = True
+            say(f"the device choice was not completed: {error!a} (try: gpuprofile doctor)")
 
     def apply(self, outcome: Outcome) -> None:
         apply(self.hook, plain(outcome))
 
-    def hold(self) -> None:
-        """Rule 3: from now on, this process's descendants keep its choice."""
-        if os.environ.get("GPUPROFILE", "").strip() not in ("", read_record(os.environ).variable):
+    def keep(self, record: Record) -> None:
+        """Replace the state record. The choice that it holds becomes this process's own."""
+        os.environ[STATE] = write_record(record) or ""
+        if record.hold:
+            self.hook.choice = plain(record.hold.choice)
+
+    def hold(self, checked: bool = True) -> None:
+        """Rule 3: from now on, descendants keep this choice. With nothing chosen, it leaves no trace.
+
+        Unless they are `checked`, stored cards are looked up again by whoever imports a framework.
+        """
+        if os.environ.get("GPUPROFILE", "").strip() not in ("", self.record.variable):
             self.apply(choose(os.environ, self.resolver()))  # the script has set the variable itself
-        os.environ[STATE] = write_record(self.held_record()) or ""
+        choice, ours = self.choice, self.record.ours
+        if not self.record.hold and (STATE in os.environ or choice.device or choice.keys):
+            if not checked and self.names_stored_cards and os.environ.get(CUDA, "") == ours.get(CUDA):
+                self.hook.choice = plain(choice.replace(pending="name"))
+            self.keep(self.held_record())
+        if not self.progress.held:
+            self.progress.held = True
+            self.show_badge()
 
     def held_record(self) -> Record:
-        record = read_record(os.environ)
+        record = self.record
         if record.hold:
             return record
         job = read(os.environ, self.resolver()).job
         return record.replace(hold=Hold(os.getpid(), self.choice), job=job.name or record.job)
+
+    def show_badge(self) -> None:
+        """A nameless file, by whose link in /proc a command finds the programs that keep an old choice."""
+        name = f"gpuprofile {self.choice.source} {self.choice.device}"[:200]
+        try:
+            old, self.progress.badge = self.progress.badge, vars(os)["memfd_create"](name)
+            if old is not None and "memfd:gpuprofile" in os.readlink(f"/proc/self/fd/{old}"):
+                os.close(old)
+        except (KeyError, OSError, ValueError):
+            pass  # only Linux has them

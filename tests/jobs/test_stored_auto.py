@@ -34,7 +34,7 @@ def test_plain_scripts_started_together_each_take_a_card_and_the_next_waits(stor
     assert stored.indices(fourth) == cards[0]
 
 
-@pytest.mark.parametrize("name", ["tensorflow", "jax", "cupy", "numba", "onnxruntime"])
+@pytest.mark.parametrize("name", ["tensorflow", "jax", "cupy", "xgboost", "onnxruntime"])
 def test_the_card_is_chosen_before_the_framework_runs(stored, name):
     stored.framework(name, f"import os; print(os.environ['{MASK}'])")
     assert stored.python(f"import {name}").stdout == "2\n"

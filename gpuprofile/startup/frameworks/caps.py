@@ -10,16 +10,17 @@ import os
 import sys
 
 from ..text import say
-from .watcher import after_import
+from .watcher import after_import, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Sequence
 
     from ..program import Program
 
 JAX_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 TORCH_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+TORCH_CAPS_UNOPENED_CARDS = [2, 14]  # the first version known to leave a card alone when it caps it
 
 
 def apply_cap(program: Program, framework: str) -> None:
@@ -29,7 +30,7 @@ def apply_cap(program: Program, framework: str) -> None:
         _or_growth(program, framework, lambda: _CAPS[framework](program))
 
 
-def _or_growth(program: Program, framework: str, step: Callable[[], None]) -> None:
+def _or_growth(program: Program, framework: str, step: Callable[[], object]) -> None:
     try:
         step()
     except Exception as error:
@@ -59,17 +60,69 @@ def jax_has_own_cap(environ: Any) -> bool:
     return any(environ.get(name) for name in JAX_FRACTIONS)
 
 
-def _cap_torch(program: Program) -> None:
-    cuda = sys.modules["torch"].cuda
+class _TorchCap:
+    """Older versions select a card to cap it, and so open it. There, a card is capped once it is in use."""
 
-    def limit() -> None:
-        cap = _cap(program)
-        if cap and not torch_has_own_cap(os.environ):
-            for card in range(cuda.device_count()):
-                share = _share(cap, lambda: int(cuda.get_device_properties(card).total_memory))  # noqa: B023
-                cuda.set_per_process_memory_fraction(share, card)
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.torch = sys.modules["torch"]
+        self.cuda = self.torch.cuda
+        self.capped: set[int] = set()
+        self.selecting = 0  # the depth of calls that will show which card the program wants
+        version = str(getattr(self.torch, "__version__", "")).split(".")[:2]
+        self.opens_cards = [int(part) for part in version if part.isdigit()] < TORCH_CAPS_UNOPENED_CARDS
+        self.set_fraction = self.cuda.set_per_process_memory_fraction
+        self.cuda._lazy_call(lambda: self._limit(self._cards_at_start))
+        if self.opens_cards:
+            self.select = getattr(self.cuda, "_maybe_exchange_device", None) or self.cuda.set_device
+            wrap(self.cuda, "set_device", self._then_limit(self._current_card))
+            wrap(self.cuda, "device.__enter__", self._then_limit(self._current_card))
+            wrap(self.torch, "nn.Module._apply", self._then_limit(self._open_cards))
+            self.cuda.set_per_process_memory_fraction = self._set_own_fraction
 
-    cuda._lazy_call(lambda: _or_growth(program, "torch", limit))
+    def _cards_at_start(self) -> Sequence[int]:
+        count = self.cuda.device_count()
+        if count == 1 or not self.opens_cards:
+            return range(count)
+        return [] if self.selecting or "LOCAL_RANK" in os.environ else self._current_card()
+
+    def _current_card(self) -> Sequence[int]:
+        return [self.cuda.current_device()]
+
+    def _open_cards(self) -> Sequence[int]:
+        return list(filter(self.torch._C._cuda_hasPrimaryContext, range(self.cuda.device_count())))
+
+    def _then_limit(self, cards: Callable[[], Sequence[int]]) -> Callable[[Callable[[], Any]], Any]:
+        def around(call: Callable[[], Any]) -> Any:
+            self.selecting += 1
+            try:
+                return call()
+            finally:
+                self.selecting -= 1
+                if not self.selecting and self.cuda.is_initialized():
+                    self._limit(cards)
+
+        return around
+
+    def _set_own_fraction(self, fraction: float, device: object = None) -> None:
+        self.set_fraction(fraction, device)
+        self.capped.add(self.cuda._get_device_index(device, optional=True))
+
+    def _limit(self, cards: Callable[[], Sequence[int]]) -> None:
+        _or_growth(self.program, "torch", lambda: self._limit_each(set(cards()) - self.capped))
+
+    def _limit_each(self, cards: set[int]) -> None:
+        cap = cards and not torch_has_own_cap(os.environ) and _cap(self.program)
+        self.capped |= cards
+        if cap:
+            current = self.cuda.current_device()
+            for card in sorted(cards):
+                self.set_fraction(_share(cap, lambda: self._total(card)), card)  # noqa: B023
+            if self.cuda.current_device() != current:
+                self.select(current)
+
+    def _total(self, card: int) -> int:
+        return int(self.cuda.get_device_properties(card).total_memory)
 
 
 def _cap_tensorflow(program: Program) -> None:
@@ -154,4 +207,8 @@ def _cap_jax(program: Program) -> None:
     client.generate_pjrt_gpu_plugin_options = generate_capped  # type: ignore[attr-defined]
 
 
-_CAPS = {"tensorflow": _cap_tensorflow, "torch": _cap_torch, "jax": _cap_jax}
+_CAPS: dict[str, Callable[[Program], object]] = {
+    "tensorflow": _cap_tensorflow,
+    "torch": _TorchCap,
+    "jax": _cap_jax,
+}

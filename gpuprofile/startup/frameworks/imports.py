@@ -1,17 +1,21 @@
-"""What happens when a framework or a launcher is first imported: hold, pick, check and cap."""
+"""What happens at a watched import: look again, hold the choice, and prepare for the first use of the GPU."""
 
 from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
 
-from .. import CUDA, FRAMEWORKS, MASKS
+from .. import CUDA
 from ..flow import choose
-from ..formats import read_record
 from ..program import Program
 from ..text import say
 from .caps import apply_cap
-from .watcher import wrapped_spec
+from .catalog import FRAMEWORKS, KERNEL, POOLS, Package
+from .first_use import claim, lacks_claim, put_off, require, tell_jax, watch_first_use
+from .notebook import join_kernel, look_again, show_hold
+from .watcher import wrap, wrapped_spec
+from .workers import is_ray_worker, start_worker, warn_if_rank_has_no_card
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from .. import Hook
     from .watcher import Execute
 
+AVOID_CUDA = "GPUPROFILE_AVOID_CUDA"  # this driver aborts a program that starts CUDA with every card hidden
+
 
 def watch(hook: Hook, name: str, path: Sequence[str] | None, target: object) -> ModuleSpec | None:
     return wrapped_spec(
@@ -30,93 +36,107 @@ def watch(hook: Hook, name: str, path: Sequence[str] | None, target: object) -> 
 
 
 def _on_import(program: Program, name: str, module: ModuleType, execute: Execute) -> None:
-    is_framework = name in FRAMEWORKS.split()
-    _guarded(lambda: _prepare(program, name) if is_framework else program.hold())
-    # Only during the import: left behind, it would put a later GPU job on the CPU in silence.
-    quiet_jax = name == "jax" and program.choice.device == "cpu" and os.environ.get(CUDA) == "-1"
-    added = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"} if quiet_jax else {}
-    added = {key: value for key, value in added.items() if key not in os.environ}
-    os.environ.update(added)
-    program.progress.jax_is_on_cpu |= "JAX_PLATFORMS" in added
-    try:
+    if name in FRAMEWORKS:
+        package = Package(name, module)
+        if package.is_users_own():
+            execute(module)
+        else:
+            _import_framework(program, package, lambda: execute(module))
+    elif name == KERNEL:
         execute(module)
+        join_kernel(program, module)
+    else:
+        program.guarded(lambda: program.hold(checked=False))
+        execute(module)
+        if name in POOLS:
+            wrap(module, f"{POOLS[name]}.__init__", lambda start: start_worker(program, start))
+
+
+def _import_framework(program: Program, package: Package, execute: Callable[[], object]) -> None:
+    progress = program.progress
+    program.guarded(lambda: _prepare(program, package))
+    is_watched = package.name in progress.watched
+    added = _quiet_jax(program) if package.name == "jax" else {}
+    os.environ.update(added)
+    if is_watched:
+        progress.importing.append(get_ident())
+    try:
+        execute()
     finally:
+        if is_watched:
+            progress.importing.remove(get_ident())
         for key in added:
             os.environ.pop(key, None)
-    apply_cap(program, name)
+    if is_watched:
+        watch_first_use(program, package)
+    apply_cap(program, package.name)
 
 
-def _guarded(step: Callable[[], None]) -> None:
-    """A fault of ours never breaks the user's import. SystemExit passes."""
-    try:
-        step()
-    except SystemExit as stop:
-        threading = sys.modules.get("threading")
-        if threading and threading.current_thread() is not threading.main_thread():
-            say(str(stop.code).partition("gpuprofile: ")[2])  # another thread would end in silence
-        raise
-    except Exception as error:
-        say(f"the device choice was not completed: {error!a} (try: gpuprofile doctor)")
+def _quiet_jax(program: Program) -> dict[str, str]:
+    """Variables for the import alone: left behind, they would put a later GPU job on the CPU in silence."""
+    if program.choice.device != "cpu" or os.environ.get(CUDA) != "-1":
+        return {}
+    program.progress.jax_is_on_cpu |= "JAX_PLATFORMS" not in os.environ
+    wanted = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+    return {key: value for key, value in wanted.items() if key not in os.environ}
+
+
+def _prepare(program: Program, package: Package) -> None:
+    progress = program.progress
+    if not progress.arrived:
+        _make_choice_final(program)
+        progress.arrived = True  # last, so that an import after Ctrl-C begins again
+    program.hold()
+    progress.unchecked.append(package.name)
+    if progress.settled or package.row.add_on or not lacks_claim(program) or package.is_cpu_only():
+        require(program, [package.name])
+    elif package.shows_first_use() and put_off(program):
+        progress.watched.add(package.name)
+        if not program.unpicked:
+            require(program, [package.name])
+    elif get_ident() not in progress.importing:  # else the framework that imports this one is watched
+        claim(program)
+    if os.environ.get(AVOID_CUDA) and os.environ.get(CUDA) == "-1":
+        _avoid_cuda(package)
+
+
+def _make_choice_final(program: Program) -> None:
+    resolver = program.resolver()
+    resolver.checks_cards = True
+    program.hold(checked=look_again(program, resolver))
+    show_hold(program)
+    outcome = choose(os.environ, program.resolver())
+    if outcome.choice.source == "mask" and program.choice.source != "mask":
+        program.apply(outcome)  # the script, or Ray, has assigned a mask since Python started
+    if not is_ray_worker() and (program.choice.pending == "name" or program.record.claim):
+        from .pending import keep_ancestors_cards, settle_name
+
+        if program.choice.pending == "name":
+            settle_name(program, program.choice)
+        keep_ancestors_cards(program)
+        warn_if_rank_has_no_card(program)
+    if program.choice.instead_of not in (None, "cpu"):
+        say("this Slurm job was given no GPU, so it runs on the CPU (try: --gres=gpu:1)")
+
+
+def _avoid_cuda(package: Package) -> None:
+    from .driver import hide, is_hidden
+
+    if not (is_hidden() or package.is_cpu_only() or (package.row.runs_without_driver and hide())):
+        say(
+            f"this WSL driver aborts a program that starts CUDA with every card hidden, and {package.name}"
+            " may (try: a CPU-only build of it, or gpuprofile run unmanaged)"
+        )
 
 
 def catch_up(program: Program) -> None:
     """After a request in code, see to the frameworks that were imported before it."""
-    program.progress.settled, program.progress.required, program.progress.cannot_cap = False, set(), set()
-    for name in FRAMEWORKS.split():
-        if name in sys.modules:
-            _prepare(program, name)
-            apply_cap(program, name)
-    if "jax" in sys.modules and "JAX_PLATFORMS" not in os.environ:
-        on_cpu = program.choice.device == "cpu"
-        if on_cpu or program.progress.jax_is_on_cpu:
-            sys.modules["jax"].config.update("jax_platforms", "cpu" if on_cpu else None)
-        program.progress.jax_is_on_cpu = on_cpu
-
-
-def _prepare(program: Program, framework: str) -> None:
-    program.hold()
-    if not program.progress.settled:
-        _yield_to_script(program)
-        if program.choice.pending and "RAY_RAYLET_PID" not in os.environ:
-            from .pending import settle
-
-            settle(program)
-        if program.choice.instead_of not in (None, "cpu"):
-            say("this Slurm job was given no GPU, so it runs on the CPU (try: --gres=gpu:1)")
-        program.progress.settled = True  # last, so that an import after Ctrl-C waits again
-    if program.choice.require and framework not in program.progress.required:
-        _require(program, framework)
-        program.progress.required.add(framework)
-
-
-def _yield_to_script(program: Program) -> None:
-    """The script, or Ray, may have assigned a mask since Python started."""
-    outcome = choose(os.environ, program.resolver())
-    if outcome.choice.source == "mask" and program.choice.source != "mask":
-        _say_if_overridden(program, os.getpid())
-        program.apply(outcome)
-    elif program.choice.source == "run" and not program.progress.checks_at_exit:
-        import atexit
-
-        program.progress.checks_at_exit = True  # a line that follows the import can be seen no sooner
-        atexit.register(_say_if_overridden, program, os.getpid())
-
-
-def _say_if_overridden(program: Program, pid: int) -> None:
-    if program.choice.source != "run" or pid != os.getpid() or "RAY_RAYLET_PID" in os.environ:
-        return
-    ours = read_record(os.environ).ours
-    masks = [f"{n}={os.environ[n]!a}" for n in MASKS if n in ours and os.environ.get(n, ours[n]) != ours[n]]
-    if masks:
-        device = program.choice.device
-        say(f"this program has set {' '.join(masks)} itself, which overrides the request for {device}")
-
-
-def _require(program: Program, framework: str) -> None:
-    from ..helper import RefusedError, ask_owner, this_python
-
-    path = list(filter(None, sys.path))
-    try:
-        ask_owner(program.owner, "require", program.choice, framework, this_python(), path)
-    except RefusedError as error:
-        raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {error}") from None
+    progress = program.progress
+    progress.held = progress.arrived = progress.settled = True
+    progress.unchecked, progress.cannot_cap = [], set()
+    program.show_badge()
+    for package in [Package(name, sys.modules[name]) for name in FRAMEWORKS if name in sys.modules]:
+        if not package.is_users_own():
+            _prepare(program, package)
+            apply_cap(program, package.name)
+    tell_jax(program)

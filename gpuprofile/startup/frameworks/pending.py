@@ -1,80 +1,207 @@
-"""Settles a choice that had to wait for a framework: an `auto`, or a card that is known only by name."""
+"""Settles what a choice has left open: a card known only by name, the cards of an `auto`, and their claim."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from .. import MASKS, ORDER
+from .. import CUDA, MASKS, ORDER
 from ..flow import read
-from ..formats import read_answer, read_record
+from ..formats import read_answer
 from ..helper import HelperError, RefusedError, ask_owner
-from ..queue.claims import ClaimsError
-from ..queue.picker import Picker, claim_if_free, picked_plan, wait_for_cards
+from ..masks import is_uuid
+from ..queue.claims import ClaimsError, rejoin
+from ..queue.picker import Picker, announce, claim_if_free, likely_cards, picked_plan, wait_for_cards
 from ..queue.remote import RemotePool
 from ..rules import decide
+from ..rules.strict import hides_all
 from ..text import say
-from ..values import Answer, Plan
+from ..values import Answer, Bounds, Outcome, Plan, changed
+from .driver import has_started
+from .workers import family_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Callable, TypeVar
+
     from ..program import Program
-    from ..values import Bounds, Changes
+    from ..queue.claims import Claim
+    from ..values import Changes, Choice, Terms
+
+    Result = TypeVar("Result")
+
+OTHERWISE = "otherwise"  # the key with the alternatives that are left, as in `auto or cpu`
+WAY_OUT = "To go on without a card: GPUPROFILE=cpu"
 
 
-def settle(program: Program) -> None:
-    if program.choice.pending == "name":
-        _settle_name(program)
-    if program.choice.pending == "pick":
-        found = read(os.environ, program.resolver(), request=program.choice.device)
-        try:
-            plan = _pick(program, found.bounds)
-        except (ClaimsError, HelperError, RefusedError) as error:
-            raise SystemExit(f"gpuprofile: {error}") from None
-        program.apply(decide(found, Answer([plan]), os.getpid()))
+def _command() -> str:
+    return " ".join(["python", *getattr(sys, "argv", [])])
 
 
-def _settle_name(program: Program) -> None:
+def _extras(program: Program) -> Changes:
+    return {name: value for name, value in program.record.ours.items() if name not in (*MASKS, ORDER)}
+
+
+def _holder(program: Program) -> int:
+    hold = program.record.hold
+    return hold.pid if hold else os.getpid()
+
+
+def settle_name(program: Program, choice: Choice) -> None:
     """Ask again, now with patience. The held choice goes first, and this start's sources after it."""
-    resolver = program.resolver()
-    found = read(os.environ, resolver, record=read_record(os.environ).replace(hold=None))
-    answer = read_answer(ask_owner(program.owner, "settle", program.choice, _extras(), resolver.files))
-    program.apply(decide(found, answer, os.getpid()))
-    program.hold()
+    resolver, holder = program.resolver(), _holder(program)
+    found = read(os.environ, resolver, record=program.record.replace(hold=None))
+    answer = read_answer(ask_owner(program.owner, "settle", choice, _extras(program), resolver.files))
+    program.apply(decide(found, answer, holder))
+    record = program.held_record()
+    program.keep(record.replace(hold=record.hold and record.hold.replace(pid=holder)))
 
 
-def _extras() -> Changes:
-    return {
-        name: value for name, value in read_record(os.environ).ours.items() if name not in (*MASKS, ORDER)
-    }
+def keep_ancestors_cards(program: Program) -> None:
+    """A worker holds its launcher's cards too, since it may outlive the launcher."""
+    record = program.record
+    if not (record.claim and record.hold) or record.hold.pid == os.getpid() or program.hook.release:
+        return
+    claim = rejoin(record.claim, _command())
+    if claim.keys:
+        claim.keep_across_exec()
+        program.progress.leave_ancestors_claim = claim.close
+    elif (record.hold.choice.device or "").startswith("auto"):  # they are another job's by now
+        hold = record.hold.replace(pid=os.getpid(), choice=record.hold.choice.replace(pending="pick"))
+        program.keep(record.replace(hold=hold, claim=None))
+    else:
+        _say_notes(claim)
 
 
-def _pick(program: Program, bounds: Bounds) -> Plan:
-    unpicked = Plan(program.choice.replace(pending=None), extras=_extras())
-    pool = RemotePool(program.owner, unpicked.choice, bounds)
+def claim_named_cards(program: Program) -> None:
+    """Those that the masks show by now. It never waits and never fails: claims are advice.
+
+    The claim stays out of the record, where it would confine a `run auto` that this program starts.
+    """
+    pool = RemotePool(program.owner, program.choice, Bounds())
     try:
         terms = pool.terms()
-        command = " ".join(["python", *getattr(sys, "argv", [])])
-        if not terms.labels:
-            return _without_cards(pool.plan([]), unpicked)
-        if len(terms.labels) == 1:
-            claim, keys = claim_if_free(terms, command), list(terms.labels)
-        else:
-            way_out = "To go on without a card: GPUPROFILE=cpu"
-            claim = wait_for_cards(Picker(pool, command), unpicked.choice.timeout, way_out)
-            keys = claim.keys
-        plan = picked_plan(pool, keys, claim, unpicked)
+    except (HelperError, RefusedError):
+        return
     finally:
         pool.rest()
+    if program.choice.device == "gpu" and len(terms.labels) > 1:
+        return  # it allows every card, and most programs use one
+    claim = claim_if_free(terms, _command(), family_of(program).name)
+    _say_notes(claim)
+    if claim.keys:
+        _own(program, claim)
+
+
+def _own(program: Program, claim: Claim) -> None:
     claim.keep_across_exec()
     program.hook.release = claim.close
-    cards = ", ".join(f"{terms.labels[key]} ({terms.models[key]})" for key in keys)
-    say(f"{plan.choice.device} took {cards}")
-    return plan
 
 
-def _without_cards(empty: Plan, unpicked: Plan) -> Plan:
-    if unpicked.choice.require:
-        raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {empty.warning}")
-    choice = unpicked.choice.replace(device="cpu")
-    return Plan(choice, empty.masks, unpicked.extras, warning=f"running on the CPU: {empty.warning}")
+def _say_notes(claim: Claim) -> None:
+    for note in claim.notes:
+        announce(note)
+
+
+class Auto:
+    """An `auto` that has no claim yet, as far as the program has narrowed it."""
+
+    def __init__(self, program: Program, choice: Choice) -> None:
+        self.program = program
+        likely, mask = program.record.ours.get(CUDA), os.environ.get(CUDA)
+        # Under `strict`, a mask that is not the likely one hides every card or names some of them.
+        is_narrowed = choice.strict and likely is not None and mask not in (None, likely)
+        self.is_hidden = is_narrowed and hides_all({CUDA: mask or ""})
+        self._restored: Changes = {CUDA: likely} if is_narrowed else {}
+        count = len([entry for entry in (mask or "").split(",") if entry])
+        need = int((choice.device or "").partition(":")[2] or 1)
+        if is_narrowed and not self.is_hidden and count < need and not has_started():
+            choice = choice.replace(device=f"auto:{count}" if count > 1 else "auto")
+        self.choice = choice
+        self._has_given_way = False
+        self._found = read(changed(os.environ, self._restored), program.resolver(), request=choice.device)
+        self._pool = RemotePool(program.owner, choice.replace(pending=None), self._found.bounds)
+
+    def show_likely_cards(self) -> bool:
+        """With no claim and no wait, since CUDA can start unseen. False if the pick cannot be put off."""
+        return self.is_hidden or self._asking(self._show_likely_cards)
+
+    def pick(self) -> bool:
+        """True if it got no card, and the next alternative is the choice now."""
+        self._asking(self._pick)
+        return self._has_given_way
+
+    def _asking(self, step: Callable[[], Result]) -> Result:
+        try:
+            return step()
+        except (ClaimsError, HelperError, RefusedError) as error:
+            raise SystemExit(f"gpuprofile: {error}") from None
+        finally:
+            self._pool.rest()
+
+    def _apply(self, plan: Plan, holder: int) -> None:
+        outcome = decide(self._found, Answer([plan.replace(extras=_extras(self.program))]), holder)
+        self.program.apply(outcome.replace(changes={**self._restored, **outcome.changes}))
+
+    def _show_likely_cards(self) -> bool:
+        keys = likely_cards(self._pool)
+        is_in_a_hurry = OTHERWISE in self.choice.keys and not self.choice.timeout
+        if is_in_a_hurry and not set(keys) <= set(self._pool.look(os.getpid()).idle):
+            return False  # should CUDA start on a busy card, it would be too late for the alternative
+        masks = self._pool.plan(keys).masks
+        if not is_uuid(masks.by_uuid.get(CUDA) or ""):
+            return False  # there is no card, or no telling whether its vendor's runtime has started
+        choice = self.choice.replace(keys={**self.choice.keys, "strict": "1"})
+        self._apply(Plan(choice, masks), _holder(self.program))
+        self.program.progress.likely = keys
+        return True
+
+    def _pick(self) -> None:
+        terms, likely = self._pool.terms(), self.program.progress.likely
+        is_started = has_started()
+        if is_started and not likely:
+            say(f"CUDA had started before {self.choice.device} could pick, so no card is chosen or claimed")
+        elif not terms.labels and OTHERWISE not in self.choice.keys:
+            self._go_without_cards()
+        else:
+            self._claim_and_apply(terms, set(likely) if is_started else None)
+
+    def _claim_and_apply(self, terms: Terms, only: set[str] | None) -> None:
+        family = family_of(self.program)
+        has_alternative = OTHERWISE in self.choice.keys
+        only_card = len(terms.labels) == 1 and not terms.reserved and not has_alternative
+        if only_card or (only and has_alternative):  # once CUDA has the card, no alternative can be had
+            keys = [key for key in terms.labels if only is None or key in only]
+            terms = terms.replace(labels={key: terms.labels[key] for key in keys})
+            claim = claim_if_free(terms, _command(), family.name)
+        else:
+            picker = Picker(self._pool, _command(), family.name)
+            picker.only, picker.guest, picker.parent = only, family.is_guest, family.head
+            taken = self._wait(picker, has_alternative)
+            if taken is None:
+                self.program.apply(Outcome(self._restored, self.choice))
+                settle_name(self.program, self.choice)
+                self._has_given_way = True
+                return
+            claim, keys = taken, taken.keys
+        chosen = self.choice.replace(keys={k: v for k, v in self.choice.keys.items() if k != OTHERWISE})
+        self._apply(picked_plan(self._pool, keys, claim, Plan(chosen)), os.getpid())
+        _own(self.program, claim)
+        if not claim.notes:
+            say(f"{chosen.device} took " + ", ".join(f"{terms.labels[k]} ({terms.models[k]})" for k in keys))
+        _say_notes(claim)
+
+    def _wait(self, picker: Picker, has_alternative: bool) -> Claim | None:
+        if not has_alternative:
+            return wait_for_cards(picker, self.choice.timeout, WAY_OUT)
+        try:
+            return wait_for_cards(picker, self.choice.timeout or 0, WAY_OUT)
+        except ClaimsError:
+            return None
+
+    def _go_without_cards(self) -> None:
+        empty = self._pool.plan([])
+        if self.choice.require:
+            raise SystemExit(f"gpuprofile: stopped, since a GPU is required: {empty.warning}")
+        choice = self.choice.replace(device="cpu", pending=None)
+        self._apply(Plan(choice, empty.masks, warning=f"running on the CPU: {empty.warning}"), os.getpid())

@@ -1,4 +1,4 @@
-"""Sees a watched module being executed. Merely finding it, as feature checks do, changes nothing."""
+"""Sees a module being executed, or its functions being used. Merely finding it changes nothing."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from functools import partial
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any, Callable, Sequence
 
-    Execute = Callable[[ModuleType], None]
+    Execute = Callable[[ModuleType], object]
     Around = Callable[[ModuleType, Execute], None]
 
 _finding: set[str] = set()
@@ -48,21 +49,87 @@ class _Loader:
         self._around(module, self._loader.exec_module)
 
 
+class _Awaited:
+    """The finder of the modules that something is waiting for."""
+
+    def __init__(self) -> None:
+        self.actions: dict[str, list[Execute]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        return wrapped_spec(name, path, target, self._around) if name in self.actions else None
+
+    def _around(self, module: ModuleType, execute: Execute) -> None:
+        execute(module)
+        for action in self.actions.pop(module.__name__, ()):
+            action(module)
+
+
+_awaited = _Awaited()
+
+
+def _loaded(name: str) -> Any:
+    """A compiled package may have its parts as mere attributes."""
+    parent, _, part = name.rpartition(".")
+    return sys.modules.get(name) or getattr(sys.modules.get(parent), "__dict__", {}).get(part)
+
+
 def after_import(name: str, action: Execute) -> None:
     """Call `action` with the module `name`: now if it is loaded, else as soon as it has run."""
-    if name in sys.modules:
-        action(sys.modules[name])
+    if _loaded(name):
+        action(_loaded(name))
         return
+    _awaited.actions.setdefault(name, []).append(action)
+    if _awaited not in sys.meta_path:
+        sys.meta_path = [_awaited, *sys.meta_path]  # a new list: an import under way is walking the old one
 
-    def around(module: ModuleType, execute: Execute) -> None:
-        execute(module)
-        action(module)
 
-    class Finder:
-        def find_spec(
-            self, wanted: str, path: Sequence[str] | None = None, target: object = None
-        ) -> ModuleSpec | None:
-            return wrapped_spec(name, path, target, around) if wanted == name else None
+def wrap(root: object, path: str, around: Callable[[partial[Any]], Any]) -> bool:
+    """Pass each call of the function at the dotted `path` to `around`. False if there is no such function."""
+    import functools
 
-    # A new list: the import that is under way is walking the old one.
-    sys.meta_path = [Finder(), *sys.meta_path]
+    *above, name = path.split(".")
+    for part in above:
+        root = getattr(root, part, None)
+    function: Any = getattr(root, name, None)
+    if root is None or not callable(function):
+        return False
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return around(functools.partial(function, *arguments, **keywords))
+
+    try:
+        setattr(root, name, wrapped)
+    except (AttributeError, TypeError):  # the class is a compiled one
+        return False
+    return True
+
+
+def on_fetch(package: str, notice: Callable[[], bool]) -> None:
+    """Call `notice` when a function or class is fetched from a package's modules, until it returns True."""
+    from importlib import import_module
+
+    plain = type(sys)
+
+    class Noticing(plain):  # type: ignore[misc, valid-type]
+        def __getattribute__(self, name: str) -> Any:
+            value = plain.__getattribute__(self, name)
+            if name[:1] != "_" and callable(value) and not _is_type_name(name, value) and notice():
+                for module in modules:
+                    module.__class__ = plain
+            return value
+
+        def __reduce__(self) -> tuple[object, ...]:
+            return import_module, (self.__name__,)  # joblib's pickler knows a module only by its exact class
+
+    loaded = list(sys.modules.items())
+    modules = [each for name, each in loaded if f"{name}.".startswith(f"{package}.") and type(each) is plain]
+    for module in modules:
+        module.__class__ = Noticing
+
+
+def _is_type_name(name: str, value: object) -> bool:
+    """Annotations and `isinstance` fetch these, with no thought of a card."""
+    return name == "ndarray" or (isinstance(value, type) and value.__module__ == "numpy")

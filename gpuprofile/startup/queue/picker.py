@@ -302,7 +302,7 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
                     raise
                 if str(error) != trouble:
                     trouble = str(error)
-                    _announce(f"still waiting: {trouble}")
+                    announce(f"still waiting: {trouble}")
                 claim = None
             if claim:
                 return claim
@@ -314,7 +314,7 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
             if timeout is not None and waited >= timeout:
                 raise ClaimsError(f"gave up after {duration(waited)} {picker.status} (try: a longer timeout)")
             if not place or (picker.limited and not limited):
-                _announce(f"{picker.status}. {way_out}")
+                announce(f"{picker.status}. {way_out}")
             elif picker.place != place:
                 say(f"now at place {picker.place} in the queue")
             place, limited = picker.place, picker.limited
@@ -323,7 +323,7 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
         picker.close()
 
 
-def _announce(message: str) -> None:
+def announce(message: str) -> None:
     """Where stderr is captured, a wait would look like a hang, so the terminal is told too."""
     say(message)
     try:
