@@ -6,6 +6,7 @@ from gpuprofile.errors import FileError
 from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.sources import Sources
+from gpuprofile.startup import checksum
 from gpuprofile.startup.queue.files import default_folder
 
 TYPE_CHECKING = False
@@ -45,6 +46,12 @@ class Policy:
         for reservation in all_reservations(store):
             for card in cards_meant(reservation.cards, sources, inventory):
                 self.reservations.setdefault(card.key, []).append(reservation)
+
+    def stamp(self, now: float) -> str:
+        current = [
+            (key, one) for key, its in self.reservations.items() for one in its if one.is_in_force(now)
+        ]
+        return checksum(ascii((self.limit, current)).encode()).hex()
 
     def in_force(self, card: Card, now: float) -> "list[Reservation]":
         return [one for one in self.reservations.get(card.key, []) if one.is_in_force(now)]

@@ -181,6 +181,7 @@ class CardPool:
             reserved={key: why for key, why in self._reserved().items() if key not in self._overridden},
             memory={card.key: size for card in self.cards if (size := promise(self.choice, card))},
             warnings=self.warnings(),
+            rules=self._policy.stamp(time.time()),
         )
 
     def look(self, asker: int = 0) -> Survey:

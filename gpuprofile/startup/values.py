@@ -199,6 +199,7 @@ class Terms(Value):
     reserved: Mapping[str, str] = {}  # cards that this user may not take now, and a sentence that says why
     memory: Mapping[str, int] = {}  # the bytes that the job would be promised on each card
     warnings: Sequence[str] = ()  # about cards that the user has named
+    rules: str = ""  # changes whenever the administrator's rules in force do, for any user
 
     def scope(self, key: str) -> str:
         """What the job would take a slot of: the card, or an ancestor's claim on it."""

@@ -160,3 +160,15 @@ def test_two_users_unmodified_tensorflow_scripts_list_different_free_cards(serve
     eventually(lambda: all("\t" in each.out() or each.poll() is not None for each in scripts), 240)
     assert [each.out()[:2] for each in scripts] == ["1\n", "1\n"], scripts[0].err()
     assert sorted(server.indices(each) for each in scripts) == ["2", "5"]
+
+
+def test_a_card_that_is_booked_for_a_user_goes_to_them_from_anywhere_in_the_queue(server, users):
+    first, second = users
+    server.gp("reserve", "gpu:7", umask=0o077)
+    assert "with sudo" in first.gp("reserve", "gpu:7", "--clear", status=1).stderr
+    hold(first, "auto:2")
+    ahead = [waits(first.job("auto")) for _ in range(3)]
+    last = waits(second.job("auto"))
+    server.gp("reserve", "gpu:7", "--for", second.name)
+    assert second.indices(last) == "7"
+    assert not any(job.out() for job in ahead)

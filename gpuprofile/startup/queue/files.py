@@ -91,8 +91,13 @@ def is_locked(descriptor: int) -> bool:
     return False
 
 
+def read_bytes(descriptor: int) -> bytes:
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return os.read(descriptor, MAX_TEXT)
+
+
 def read_text(descriptor: int) -> dict[str, str]:
-    return read_fields(os.read(descriptor, MAX_TEXT).decode("latin-1").partition("\n")[0])
+    return read_fields(read_bytes(descriptor).decode("latin-1").partition("\n")[0])
 
 
 def write_text(descriptor: int, fields: dict[str, object]) -> None:

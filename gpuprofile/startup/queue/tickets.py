@@ -3,7 +3,7 @@
 A killed waiter's ticket is unlocked and a stopped one's goes stale, so neither holds anyone up.
 
 Tickets are named `ticket-TIME-RANDOM`, so they sort by arrival. Their text is a claim's, with `need`,
-`min_free`, `scopes` (the cards or claims that would do) and `limited` in place of the mark.
+`min_free`, `scopes` (the cards or claims that would do), `rules` and `limited` in place of the mark.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ..formats import number
 from ..system import try_lock
 from ..values import Value
 from .claims import read_holder, signature
-from .files import create_shared, is_locked, names_in, open_shared, prepare, read_text, write_text
+from .files import create_shared, is_locked, names_in, open_shared, prepare, read_bytes, read_text, write_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,9 +100,8 @@ class Ticket:
             "min_free": terms.min_free,
             "memory": terms.most_memory,
         }
-        text = {**self._signature, **wants, "scopes": ",".join(scopes)}
-        if is_limited:
-            text["limited"] = 1
+        standing = {"rules": terms.rules, "limited": int(is_limited)}
+        text = {**self._signature, **wants, **standing, "scopes": ",".join(scopes)}
         if text != self._text:
             self._text = text
             write_text(self._descriptor, text)
@@ -127,12 +126,12 @@ class Watch:
 
     def __init__(self, folder: str, name: str) -> None:
         self._descriptor = open_shared(os.path.join(folder, name))
-        self._size = 0 if self._descriptor is None else os.fstat(self._descriptor).st_size
+        self._text = b"" if self._descriptor is None else read_bytes(self._descriptor)
 
     def is_waiting(self) -> bool:
-        """And for the same thing: a reservation or its user's limit may have let others past it."""
+        """And on the same terms: a reservation or its user's limit may have let others past it."""
         descriptor = self._descriptor
-        return descriptor is not None and os.fstat(descriptor).st_size == self._size and _is_live(descriptor)
+        return descriptor is not None and _is_live(descriptor) and read_bytes(descriptor) == self._text
 
     def close(self) -> None:
         if self._descriptor is not None:
