@@ -22,9 +22,14 @@ def pages_with(language):
 
 @pages_with("console")
 def test_commands_print_what_is_shown(world, page):
-    """A comment such as `<!-- machine: server-8x-h100 -->` names the page's simulated machine."""
+    """A comment such as `<!-- machine: server-8x-h100 -->` names the page's simulated machine.
+
+    `<!-- given: COMMAND -->` prepares what the page takes for granted.
+    """
     for machine in re.findall(r"<!-- machine: (\S+) -->", page.read_text()):
         world.machine(machine)
+    for command in re.findall(r"<!-- given: (.*) -->", page.read_text()):
+        world.run("bash", "-c", command)
     for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console"))):
         printed = world.run("bash", "-c", f"exec 2>&1; {command}", status=None).stdout
         pattern = re.escape(shown).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
