@@ -20,7 +20,8 @@ from gpuprofile.integrations.bases import (
 from gpuprofile.startup import USER
 from gpuprofile.textfile import tilde
 
-OLDEST, NEWEST = (3, 7), (3, 17)  # from 3.18 a .pth file may no longer import
+# From 3.18 a .pth file may no longer import, and the .start files of 3.15 take 1.7 times a bare start.
+OLDEST, NEWEST = (3, 7), (3, 17)
 OWN_PTH = "gpuprofile.pth"
 COPY = "_gpuprofile_hook"
 COPY_PTH = "gpuprofile-hook.pth"

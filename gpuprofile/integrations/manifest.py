@@ -1,4 +1,8 @@
-"""The one list of what has been changed outside our own folders. An entry is saved before its change is made."""
+"""The one list of what has been changed outside our own folders. An entry is saved before its change is made.
+
+`manifest.json` has a `version` and `entries`, each with its `kind`, its `path` and what is needed to take it
+back. `setup --remove` and the copy of `undo.py` beside it run the same code.
+"""
 
 import contextlib
 import json

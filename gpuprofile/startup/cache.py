@@ -1,4 +1,9 @@
-"""Writes the cache of answers: private, atomic and bounded. The warm path has the reader."""
+"""Writes the cache of answers: private, atomic and bounded. The warm path has the reader.
+
+An entry is its whole key, a checksum and marshalled data. The key holds the reader (user, host, and what
+decides which cards it sees), the install and the bytes of each file. An entry that depends on the hardware
+lasts until the next boot, and one made without the driver for a minute. A failure is never cached.
+"""
 
 import marshal
 import os

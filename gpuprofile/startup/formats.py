@@ -2,6 +2,15 @@
 
 Copies of the hook outlive upgrades, so these forms only gain fields. The warm path passes them on
 unread; no other module knows their keys.
+
+The state record, GPUPROFILE_STATE, is `1:key=value:key=value`. Unknown keys are passed over.
+
+    set.NAME, unset.NAME   what we set the variable to, or that we removed it
+    was.NAME               its value before, if it had one
+    variable, job          the GPUPROFILE and the scheduler's job then
+    choice.KEY, hold       a held choice, and the process that holds it
+    claims, claim          the claimed cards, and the mark that descendants share them under
+    claims_dir             the folder of those claims
 """
 
 from __future__ import annotations
