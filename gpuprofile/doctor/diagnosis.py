@@ -101,4 +101,6 @@ def diagnose(facts: Facts) -> list[Finding]:
     ]
     if facts.script:
         ordered += scripts.check(scenes[0], facts.script)
+    if facts.env_file:
+        ordered += scripts.env_file(facts, facts.env_file)
     return sorted(ordered, key=lambda finding: ("error", "warning", "note").index(finding.severity))

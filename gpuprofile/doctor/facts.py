@@ -121,6 +121,7 @@ class Setting(NamedTuple):
     needs_hook: bool = False
     problems: tuple[Problem, ...] = ()
     disabled: bool = False  # GPUPROFILE_DISABLE is set
+    strict: bool = False
 
     @property
     def chosen_by(self) -> str | None:
@@ -187,7 +188,7 @@ class Build(NamedTuple):
 class Step(NamedTuple):
     """One thing that a script does about devices."""
 
-    kind: Literal["mask", "late", "ineffective", "device", "variable"]
+    kind: Literal["mask", "late", "ineffective", "device", "variable", "backend", "cpu"]
     line: int
     cell: int | None = None
     mask: str | None = None  # the CUDA mask that is set, or in force at a device; None if it is not known
@@ -202,8 +203,22 @@ class Step(NamedTuple):
     to_python: bool = False  # of a shell's step: it reaches Pythons alone, whose hook chooses again
     choice: str | None = None  # at a device, the script's own GPUPROFILE or `run`; empty if it is not known
     is_request: bool = False  # that choice beats a mask
-    name: str = ""  # of a variable other than the mask
+    name: str = ""  # of a variable other than the mask, of a backend, or of the library that stays on the CPU
     value: str = ""
+    removal: str = "delete the line"  # how to take it out and leave the rest
+    is_count: bool = False  # the device is the last of as many as a launcher is asked for
+    discards_mask: bool = False  # the launcher makes `value` the mask, whatever it was
+    guarded: bool = False  # the script looks whether the backend is there
+    knows_both: bool = False  # it names cuda as well as mps
+
+
+class EnvFile(NamedTuple):
+    """A `.env` file that has a mask."""
+
+    path: str
+    line: int
+    mask: str
+    is_forced: bool = False  # the script applies it over the variables that are set
 
 
 class Script(NamedTuple):
@@ -215,6 +230,7 @@ class Script(NamedTuple):
     is_shell: bool = False
     for_scheduler: bool = False  # it is a batch script
     needs: tuple[str, ...] = ()  # the frameworks that it cannot run without
+    imports: tuple[str, ...] = ()  # the top-level names, the standard library's too
 
 
 class Facts(NamedTuple):
@@ -227,3 +243,4 @@ class Facts(NamedTuple):
     python: Python = Python()
     builds: tuple[Build, ...] = ()
     script: Script | None = None
+    env_file: EnvFile | None = None

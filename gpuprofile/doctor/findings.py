@@ -43,6 +43,7 @@ CODES = (
     "script-mask-missing-card",
     "script-mask-ineffective",
     "script-device-index",
+    "script-mask-confined",
     "script-stays-on-cpu",
     "script-wrong-backend",
     "out-of-memory",

@@ -44,7 +44,7 @@ def test_an_unhooked_python_does_not_get_an_unset_mask_back(examine):
     [
         ("a.py", "os.environ['@'] = '0'", Setting("user", "auto"), "delete the line"),
         ("a.py", "os.environ.pop('@')", CHOSEN, "delete the line"),
-        ("a.sh", "@=0 python a.py", CHOSEN, "delete the line"),
+        ("a.sh", "export @=0\npython a.py", CHOSEN, "delete the line"),
         ("a.sh", "@=0\npython a.py", EXPORTED, f"delete it, or make it a default: {MASK}=${{{MASK}:-0}}"),
     ],
 )

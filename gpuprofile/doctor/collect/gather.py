@@ -11,6 +11,7 @@ from gpuprofile.doctor.collect.loader import Loader
 from gpuprofile.doctor.collect.packages import Packages
 from gpuprofile.doctor.collect.setting import read_setting
 from gpuprofile.doctor.facts import Build, Facts, Python, Script
+from gpuprofile.doctor.scripts.env_file import read_env_file
 from gpuprofile.hardware.sysfs import read
 from gpuprofile.integrations.discovery import python_on_path
 from gpuprofile.integrations.interpreters import Interpreter, ask
@@ -45,7 +46,11 @@ def gather(
     if on_probe and "hangs" not in (facts.driver.state, facts.cuda.state):
         builds = tuple(_probed(build, interpreter, situation.environ, on_probe) for build in builds)
     return facts._replace(
-        setting=read_setting(situation, environ), python=_describe(interpreter), builds=builds, script=script
+        setting=read_setting(situation, environ),
+        python=_describe(interpreter),
+        builds=builds,
+        script=script,
+        env_file=read_env_file(script_path or ""),
     )
 
 

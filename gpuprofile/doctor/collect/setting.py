@@ -41,6 +41,7 @@ def setting_of(choice: Choice, environ: Mapping[str, str]) -> Setting:
         variables={name: environ[name] for name in VARIABLES if name in environ},
         ours=tuple(name for name in VARIABLES if name in environ and ours.get(name) == environ[name]),
         in_job="SLURMD_NODENAME" in environ or any(environ.get(variable) for variable, _ in SCHEDULERS),
+        strict=choice.strict,
         shares_cards=choice.jobs_per_gpu > 1,
     )
 

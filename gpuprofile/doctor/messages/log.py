@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from gpuprofile.doctor.messages.table import MESSAGES, Message, outline, spelling
+from gpuprofile.doctor.messages.table import MESSAGES, Message, outline, spelling, words_of
 from gpuprofile.errors import FileError
 from gpuprofile.textfile import tilde
 
@@ -66,16 +66,17 @@ def _scan(file: BinaryIO, name: str) -> Log:
         if is_empty and _SAVED_FACTS.match(piece):
             raise FileError(f"{name} has saved facts, and is not a log", hint="gpuprofile doctor --from FILE")
         short = outline(piece)
+        words = set(words_of(short))
         is_empty = is_empty and not piece.strip()
         for place, message in enumerate(MESSAGES):
-            if place not in found and (sighting := next(_sightings(message, piece, short), None)):
+            if place not in found and (sighting := next(_sightings(message, piece, short, words), None)):
                 found[place] = sighting
     return Log(name, [found[place] for place in sorted(found)], is_empty)
 
 
-def _sightings(message: Message, piece: bytes, short: bytes) -> Iterator[Sighting]:
-    for pattern, parts in map(spelling, message.says):
-        if not all(part in short for part in parts):
+def _sightings(message: Message, piece: bytes, short: bytes, words: set[bytes]) -> Iterator[Sighting]:
+    for pattern, needed, parts in map(spelling, message.says):
+        if not (needed <= words and all(part in short for part in parts)):
             continue
         text = piece.decode(errors="ignore").replace("\r", "\n")
         for match in re.finditer(pattern, text):

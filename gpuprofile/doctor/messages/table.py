@@ -27,12 +27,14 @@ _VALUES = {
     "cuda": r"(?P<cuda>(?<!\d)\d{1,2}\.\d)",
     "library": rf"(?P<library>{_LIBRARY})",
 }
+_LETTERS_ALONE = bytes(code if chr(code) in string.ascii_lowercase else ord(" ") for code in range(256))
 _DIGITS = b"0123456789"
 
 
 class Spelling(NamedTuple):
     pattern: str
-    pieces: tuple[bytes, ...]  # the outline of a text that it matches has each of these
+    words: set[bytes]  # the outline of a text that it matches has these whole words,
+    pieces: list[bytes]  # and each of these
 
 
 class Message(NamedTuple):
@@ -69,6 +71,10 @@ def outline(text: bytes) -> bytes:
     return b" ".join(b" ".join(lines).lower().split())
 
 
+def words_of(outlined: bytes) -> list[bytes]:
+    return outlined.translate(_LETTERS_ALONE).split()
+
+
 @functools.cache
 def spelling(phrase: str) -> Spelling:
     pattern, pieces = "(?i)", []
@@ -77,4 +83,8 @@ def spelling(phrase: str) -> Spelling:
         pieces += [outline(part.encode()) for part in parts]
         pattern += ".{0,300}?".join(r"\s+".join(map(re.escape, part.split(" "))) for part in parts)
         pattern += _VALUES[name] if name else ""
-    return Spelling(pattern, tuple(sorted(pieces, key=len, reverse=True)))
+    return Spelling(
+        pattern,
+        {word for piece in pieces for word in words_of(piece)[1:-1]},
+        sorted(pieces, key=len, reverse=True),
+    )

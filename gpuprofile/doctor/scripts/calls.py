@@ -13,6 +13,9 @@ def _any(*patterns: str) -> re.Pattern[str]:
 # What snippets use without showing the import.
 USUAL_NAMES = {"tf": "tensorflow", "jnp": "jax.numpy"}
 
+# What scripts call the result of argparse.
+PARSED_OPTIONS = ("args", "arg", "opt", "opts", "options", "flags", "FLAGS", "config", "cfg", "params")
+
 # Libraries that work with one framework alone. transformers, keras and the like work with several.
 _BUILT_ON = {
     "torch": "torchvision torchaudio torchtext torchmetrics torch_geometric lightning pytorch_lightning"
@@ -70,6 +73,9 @@ TAKES_A_DEVICE = _any(
 )
 DEVICE_KEYWORDS = ("device", "map_location", "device_map", "output_device")
 DEVICE_LIST_KEYWORDS = ("device_ids", "devices", "gpus")
+
+# A script that uses one of these and no framework leaves the GPU to the Ollama service.
+OLLAMA_CLIENTS = ("ollama", "langchain_ollama")
 
 RUNS_A_SHELL = _any(r"os\.(?:system|popen)", r"subprocess\.\w+", r"get_ipython\(\)\.(?:system|getoutput)")
 STARTS_A_PROGRAM = _any(r"os\.(?:exec|spawn)\w+", r".*\.(?:Process|Pool|ProcessPoolExecutor|spawn|Parallel)")

@@ -3,9 +3,10 @@
 import re
 from typing import NamedTuple
 
-from gpuprofile.doctor.scripts import calls
+from gpuprofile.doctor.scripts import calls, placement
 from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
 from gpuprofile.doctor.scripts.shell import ShellReader
+from gpuprofile.doctor.scripts.shell_slips import FOR_OLLAMA
 from gpuprofile.doctor.scripts.trace import (
     JAX_PLATFORMS,
     NUMBERS,
@@ -52,7 +53,27 @@ class Effects:
         self.is_eager = not calls.BUILDS_A_GRAPH.search(trace.text)
         self.checks_by_nvml = "PYTORCH_NVML_BASED_CUDA_CHECK" in trace.text
         self.splits_a_card = False  # into TensorFlow's logical devices, which then outnumber the cards
+        self.options: dict[str, Constant] = {}  # argparse's defaults
+        self.models: dict[placement.Default, tuple[str, int, int | None]] = {}  # the first call of each kind
+        self.starts_a_program = False
         self.named_early: list[int] = []  # the device steps whose meaning a later mask can still change
+
+    def finish(self, code: str) -> None:
+        """What only the whole script tells."""
+        trace = self.trace
+        for default, (call, line, cell) in self.models.items():
+            if not trace.unread and placement.is_certain(default, code, trace.imports):
+                trace.add(
+                    "cpu", line, cell=cell, name=call.partition(".")[0], detail=default.why, fix=default.fix
+                )
+        guarded, knows_both = placement.asks_first(code), "cuda" in code and "mps" in code
+        uses_ollama = set(trace.imports) & set(calls.OLLAMA_CLIENTS)
+        is_client = uses_ollama and not (trace.frameworks or self.starts_a_program or self.state.started)
+        for at, step in enumerate(trace.steps):
+            if step.kind == "backend":
+                trace.steps[at] = step._replace(guarded=guarded, knows_both=knows_both)
+            elif step.kind == "mask" and is_client:
+                trace.steps[at] = step._replace(kind="ineffective", detail=FOR_OLLAMA[0], fix=FOR_OLLAMA[1])
 
     def start_cuda(self, line: int, by: str) -> None:
         if not self.state.started:
@@ -69,6 +90,12 @@ class Effects:
                 self.trace.add("variable", line, **fields, **self._certainty(value))
         elif not self.trace.is_mask(name):
             self.trace.check_name(name, plain(value), line)
+        elif (
+            isinstance(value, Constant)
+            and value in self.options.values()
+            and not isinstance(value.value, str)
+        ):
+            self.set_mask(UNKNOWN, line)
         elif isinstance(value, Constant) and not isinstance(value.value, str):
             detail = f"the value must be text, so {value.value!r} raises TypeError"
             self.trace.ineffective(line, detail, SET_IT, value.value)
@@ -100,6 +127,8 @@ class Effects:
                 self.trace.add("late", line, detail=detail, fix=once or f"set it before {where}{restart}")
         else:
             self.trace.add("mask", line, removes=removes, **self._certainty(value), **mask._asdict())
+            if isinstance(value, Constant) and self.context.sure and not value.sure:
+                mask = UNKNOWN  # it is only a default, so it says nothing about the devices that follow
             self.state = self.state._replace(in_force=mask)
             for at in self.named_early:
                 self.trace.steps[at] = self.trace.steps[at]._replace(mask=mask.mask, inherits=mask.inherits)
@@ -121,6 +150,7 @@ class Effects:
 
     def start_program(self) -> None:
         """A mask that is too late for this process still reaches its children."""
+        self.starts_a_program = True
         self.trace.steps = [step for step in self.trace.steps if step.kind != "late"]
         self.named_early.clear()
 
@@ -161,6 +191,24 @@ class Effects:
         else:
             self._framework_call(name, arguments, keywords, line)
 
+    def _option(self, flags: list[Value], keywords: dict[str, Value], line: int) -> None:
+        default = keywords.get("default")
+        long = [flag for flag in map(plain, flags) if str(flag).startswith("--")]
+        name = plain(keywords.get("dest")) or next(iter(long), "").lstrip("-").replace("-", "_")
+        if isinstance(default, Constant) and isinstance(name, str) and type(default.value) in (str, int):
+            self.options[name] = default._replace(sure=False)
+        if is_on_card(default):
+            self.use_device(default, line)
+
+    def _backend(self, call: str, devices: list[Value], line: int) -> None:
+        """PyTorch's devices. Other libraries spell theirs alike, but have no mps."""
+        if "torch" in self.trace.frameworks or "transformers" in self.trace.imports:
+            asked = [Constant("cuda", line, self.trace.cell)] if call.endswith(".cuda") else devices
+            for device in asked:
+                if (backend := str(plain(device)).partition(":")[0]) in ("cuda", "mps"):
+                    sure = bool(self._certainty(device)["sure"])
+                    self.trace.add("backend", line, name=backend, sure=sure)
+
     def _framework_call(
         self, name: str, arguments: list[Value], keywords: dict[str, Value], line: int
     ) -> None:
@@ -176,8 +224,11 @@ class Effects:
         ]
         for device in devices:
             self.use_device(device, line)
-        if name.endswith(".add_argument") and is_on_card(keywords.get("default")):
-            self.use_device(keywords["default"], line)
+        self._backend(name, [*arguments[:1], *devices] if name == "torch.device" else devices, line)
+        if name.endswith(".add_argument"):
+            self._option(arguments, keywords, line)
+        if default := placement.default_of(name):
+            self.models.setdefault(default, (name, line, self.trace.cell))
         starts = calls.STARTS_CUDA.fullmatch(name) or (
             self.is_eager and calls.STARTS_CUDA_IF_EAGER.fullmatch(name)
         )

@@ -29,6 +29,7 @@ class ExpressionReader(abc.ABC):
     def __init__(self, trace: Trace) -> None:
         self.trace, self.effects = trace, Effects(trace)
         self.names: dict[str, Value] = {}
+        self.doubts = 0  # the unsure constants met so far; what is made of one is unsure too
         self.seen: set[str] = set()  # "mask" and "count", in the expression that is being watched
 
     @abc.abstractmethod
@@ -68,7 +69,12 @@ class ExpressionReader(abc.ABC):
         return None if value is None else Constant(value, node.lineno, self.trace.cell, sure)
 
     def _value(self, node: ast.expr) -> Value:
+        doubts = self.doubts
         value = self._evaluate(node)
+        if isinstance(node, ast.IfExp):  # the branches have settled how sure it is
+            self.doubts = doubts
+        if isinstance(value, Constant) and (not value.sure or self.doubts > doubts):
+            value, self.doubts = value._replace(sure=False), self.doubts + 1
         if conditions.counts_cards(value):
             self.seen.add("count")
         elif self.trace.is_mask(plain(value)) or isinstance(value, Inherited):
@@ -87,6 +93,8 @@ class ExpressionReader(abc.ABC):
                 return self.names.get(name, Name(calls.USUAL_NAMES.get(name, name)))
             case ast.Attribute(value, attribute):
                 owner = self._value(value)
+                if getattr(value, "id", "") in calls.PARSED_OPTIONS and attribute in self.effects.options:
+                    return self.effects.options[attribute]
                 if isinstance(value, ast.Name) and isinstance(plain(owner), list):
                     self.names[value.id] = None  # a list's method may change it
                 return Name(f"{owner.path if isinstance(owner, Name) else '?'}.{attribute}")

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 
-from gpuprofile.doctor.scripts import calls, conditions
+from gpuprofile.doctor.scripts import calls, conditions, placement
 from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
 from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, State
 from gpuprofile.doctor.scripts.expressions import ENVIRON, ExpressionReader
@@ -27,6 +27,7 @@ class PythonReader(ExpressionReader):
         self.visits: collections.Counter[Function] = collections.Counter()
         self.plain_variables: list[tuple[str, object, int, int | None]] = []
         self.used: set[str] = set()
+        self.code: list[str] = []
         self.until_return: Context | None = None  # what held before a guard that only leaves the function
 
     def read(self, text: str) -> None:
@@ -37,8 +38,9 @@ class PythonReader(ExpressionReader):
             loads = (n for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
             self.used |= {node.id for node in loads if id(node) not in printed}
             self.effects.splits_a_card |= any(map(_splits_a_card, ast.walk(tree)))
+            self.code.append(placement.code_of(tree))
             self._each(tree.body)
-        except (RecursionError, MemoryError):
+        except RecursionError:
             raise ScriptSyntaxError("it is nested too deeply", 1) from None
 
     def finish(self) -> None:
@@ -51,6 +53,7 @@ class PythonReader(ExpressionReader):
                 self._enter(function, [], {})
             except RecursionError:
                 self.trace.unread.append(f"{function.node.name}() is nested too deeply to be read")
+        self.effects.finish("\n".join(self.code))
         for name, value, line, cell in self.plain_variables:
             if name not in self.used:
                 detail = f"{name} is a Python variable here, not an environment variable"
@@ -64,6 +67,8 @@ class PythonReader(ExpressionReader):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     return ast.parse("\n".join(lines).encode("utf-8", "replace").decode())
+            except MemoryError:  # the parser's word for too deep a nesting, in a file of this size
+                raise RecursionError from None
             except (SyntaxError, ValueError) as error:
                 line = min(getattr(error, "lineno", None) or 1, len(lines))
                 match = _SHELL_SYNTAX.fullmatch(lines[line - 1])
@@ -142,6 +147,7 @@ class PythonReader(ExpressionReader):
         for alias in node.names:
             path = alias.name if isinstance(node, ast.Import) else f"{node.module}.{alias.name}"
             top = path.partition(".")[0]
+            self.trace.imports.append("." if getattr(node, "level", 0) else top)
             if (framework := calls.FRAMEWORK_OF.get(top)) and not getattr(node, "level", 0):
                 context = self.effects.context
                 self.trace.frameworks.append(framework)
@@ -166,6 +172,7 @@ class PythonReader(ExpressionReader):
                 detail = "an attribute of os.environ is not a variable"
                 self.trace.ineffective(target.lineno, detail, SET_IT, plain(value))
         else:
+            self.effects.options.pop(getattr(target, "attr", ""), None)
             self._children(target)
 
     def _branches(

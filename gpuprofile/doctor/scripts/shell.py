@@ -1,13 +1,22 @@
 """Follows the mask through a shell script, from each assignment to the programs that it reaches."""
 
+import collections
 import itertools
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from gpuprofile.doctor.scripts.launchers import Argument, Wanted, wanted_by
 from gpuprofile.doctor.scripts.shell_flow import KEYWORDS, Flow
-from gpuprofile.doctor.scripts.shell_slips import EXPORT_IT, INERT, loses_the_mask, misspoken, sudo_clears
-from gpuprofile.doctor.scripts.shell_words import Command, commands, value_of
+from gpuprofile.doctor.scripts.shell_masks import Assignment, Scope, Shell, report
+from gpuprofile.doctor.scripts.shell_slips import (
+    INERT,
+    loses_the_mask,
+    misspoken,
+    only_asks_a_service,
+    sudo_clears,
+)
+from gpuprofile.doctor.scripts.shell_words import Command, WordLists, commands, value_of
 from gpuprofile.doctor.scripts.trace import (
     NUMBERS,
     OUTSIDE,
@@ -15,8 +24,6 @@ from gpuprofile.doctor.scripts.trace import (
     WATCHED,
     InForce,
     Trace,
-    device_number,
-    filled,
     resembles_mask,
     written_value,
 )
@@ -29,33 +36,11 @@ _PYTHON_PROGRAM = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupy
 _GPU_PROGRAM = re.compile(_PYTHON_PROGRAM.pattern + "|srun|mpirun")
 _CHOOSES = re.compile(r"(?:\S*/|eval \W*)?gpuprofile (?:use|set|unset|env)\b")
 _CHOICE = "GPUPROFILE"
+_VULKAN = (
+    "Ollama from 0.30 reaches hidden cards through Vulkan, unless OLLAMA_VULKAN=0; its version is not known"
+)
 _TAKE_ASSIGNMENTS = ("env", "sudo", "make", "eval")
 _TAKE_A_PROGRAM = ("nohup", "exec", "nice", "timeout", "srun", "mpirun", "setsid", "taskset")
-
-
-@dataclass
-class _Assignment:
-    line: int
-    value: InForce
-    exported: bool
-    sure: bool
-    after: int | None  # the line of the last GPU program before it
-    reached: bool = False  # a program has run under it
-    passed_on: bool = False  # it has been handed on by name
-    in_subshell: bool = False
-    removes: bool = False
-    restores: bool = False  # if no program follows, it only puts things back
-    to_python: bool = True  # every program that has run under it is a Python
-
-
-@dataclass
-class _Scope:
-    current: _Assignment | None = None
-    exported: bool = False
-    in_force: InForce = OUTSIDE
-    choice: str | None = None  # as in `Step`
-    is_request: bool = False
-    watched: dict[str, tuple[str | None, int, bool]] = field(default_factory=dict)  # value, line, sure
 
 
 class ShellReader:
@@ -63,20 +48,24 @@ class ShellReader:
 
     def __init__(self, trace: Trace, outer: InForce = OUTSIDE, ends: tuple[str, str] | None = None) -> None:
         self.trace, self.ends = trace, ends
-        self.scopes = [_Scope(in_force=outer)]
-        self.assignments: list[_Assignment] = []
-        self.variables: dict[str, str | None] = {CUDA: None}
+        self.scopes = [Scope(in_force=outer)]
+        self.assignments: list[Assignment] = []
+        self.variables = collections.ChainMap[str, str | None]({CUDA: None})
+        self.lists = WordLists()
+        self.program_lines: set[int] = set()
         self.copies: set[str] = set()  # the variables that keep the mask from outside
         self.exports_all = self.is_csh = self.asks_for_mask = False
         self.last_program: int | None = None
-        self.ran_program = False
+        self.ran_program = self.mask_was_used = False
         self.text, self.flow = "", Flow("")
+        self.expanded: set[str] = set()  # the variables that the script reads
         self.starts_surely, self.at_least = True, 0
 
     def read(self, text: str, first_line: int = 1, sure: bool = True, at_least: int = 0) -> None:
         """`sure` and `at_least` say whether this shell is started at all, as in `Step`."""
         self.text, self.flow = text, Flow(text)
         self.starts_surely, self.at_least = sure, at_least
+        self.expanded = set(re.findall(r"\$\{?(\w+)", text))
         self.is_csh = bool(re.match(r"#!.*csh", text))
         for command in commands(text, first_line):
             alone = command.end in ("|", "&", "|&")  # each runs in a subshell
@@ -90,10 +79,11 @@ class ShellReader:
             self.flow.after(command)
             self.asks_for_mask &= self.flow.follows_test or self.flow.conditions > 0
         for assignment in self.assignments:
-            self._report(assignment)
+            shell = Shell(self.assignments[-1], self.ends, self.ran_program, self.program_lines, at_least)
+            report(self.trace, assignment, shell)
 
     @property
-    def scope(self) -> _Scope:
+    def scope(self) -> Scope:
         return self.scopes[-1]
 
     @property
@@ -103,7 +93,7 @@ class ShellReader:
     def _value(self, word: str) -> str | None:
         """In a function, the arguments are its caller's, so their defaults say nothing."""
         arguments = dict.fromkeys("123456789") if self.flow.in_function else {}
-        return value_of(word, self.variables | arguments)
+        return value_of(word, self.variables.new_child(arguments))
 
     def _enter(self) -> None:
         self.scopes.append(replace(self.scope, watched=dict(self.scope.watched)))
@@ -113,29 +103,6 @@ class ShellReader:
         if inner and inner is not self.scope.current:
             inner.in_subshell = True
 
-    def _report(self, assignment: _Assignment) -> None:
-        line, value = assignment.line, assignment.value
-        is_last = assignment is self.assignments[-1]
-        fields = {**value._asdict(), "sure": assignment.sure, "at_least": self.at_least}
-        if (assignment.passed_on or assignment.restores or assignment.removes) and not assignment.reached:
-            return
-        if not assignment.reached and assignment.in_subshell:
-            self.trace.ineffective(
-                line, "it is set in a subshell, which ends at once", "export it in the main shell"
-            )
-        elif not assignment.reached and self.ends and (assignment.exported or not self.ran_program):
-            self.trace.ineffective(line, *self.ends, value.mask)
-        elif not assignment.exported:
-            detail = "without export, it is a variable of the shell alone"
-            fix = filled(EXPORT_IT, value.mask)
-            self.trace.add("mask", line, unexported=True, detail=detail, fix=fix, **fields)
-        elif not assignment.reached and assignment.after and is_last:
-            detail = f"the program on line {assignment.after} has started by then"
-            self.trace.add("late", line, detail=detail, fix=f"move it above line {assignment.after}")
-        else:
-            to_python = assignment.reached and assignment.to_python
-            self.trace.add("mask", line, removes=assignment.removes, to_python=to_python, **fields)
-
     def _command(self, command: Command) -> None:
         words = command.words[self.flow.definition(command.words, command.end) :]
         while words and KEYWORDS.fullmatch(words[0]):
@@ -143,6 +110,7 @@ class ShellReader:
         lines = command.lines[len(command.words) - len(words) :]
         if not words:
             return
+        words, lines = self.lists.spliced(words, lines)
         if slip := misspoken(words, self.is_csh):
             self.trace.ineffective(lines[0], *slip, written_value(" ".join(words)))
             self.scope.in_force = UNKNOWN
@@ -182,7 +150,7 @@ class ShellReader:
         if _CHOICE in names:
             scope.choice = ""
         if CUDA in names:
-            scope.current = _Assignment(line, UNKNOWN, True, self.sure, None, removes=True)
+            scope.current = Assignment(line, UNKNOWN, True, self.sure, None, removes=True)
             scope.exported, scope.in_force = False, UNKNOWN
             self.assignments.append(scope.current)
 
@@ -206,6 +174,7 @@ class ShellReader:
 
     def _assign(self, name: str, word: str, line: int, exported: bool) -> None:
         value, scope = self._value(word), self.scope
+        self.lists.assign(name, "" if self.flow.conditions or CUDA in word else word, self._value)
         self.variables[name] = value if not self.flow.conditions else None
         self.trace.sets_order |= (name, value) == (ORDER, BUS_ORDER)
         if not self.trace.is_mask(name):
@@ -220,9 +189,9 @@ class ShellReader:
         elif word.strip('"${}') in self.copies:
             in_force = OUTSIDE
         scope.exported |= exported or self.exports_all
-        restores = (not value or "$" in word) and any(earlier.reached for earlier in self.assignments)
+        restores = (not value or "$" in word) and self.mask_was_used
         restores |= in_force == OUTSIDE and self.ran_program
-        scope.current = _Assignment(
+        scope.current = Assignment(
             line, in_force, scope.exported, self.sure, self.last_program, restores=restores
         )
         scope.in_force = in_force if scope.exported and in_force != OUTSIDE else UNKNOWN
@@ -237,7 +206,7 @@ class ShellReader:
             scope.choice = self.variables[name] or ""
         elif name in WATCHED and exported:
             scope.watched[name] = (value, line, self.sure)
-        elif not re.search(rf"\$\{{?{re.escape(name)}\b", self.text):
+        elif name not in self.expanded:
             self.trace.check_name(name, value, line)
 
     def _simple(self, words: list[str], lines: list[int]) -> None:
@@ -263,18 +232,20 @@ class ShellReader:
         if not own and sudo_clears(words[:start]):
             self._under_sudo(words[start], lines[start])
             return
-        outer, variables = self.scope, dict(self.variables)
+        outer, self.variables = self.scope, self.variables.new_child()
         self._enter()
         for name, word, line in assigned:
             self._assign(name, word, line, exported=True)
         if CUDA in words[:start]:  # env -u
             self._unset([CUDA], lines[0])
+        if self.scope.current and self.scope.current is not outer.current:
+            self.scope.current.in_front = True
         if not INERT.fullmatch(program) or own:
             if outer.current and f"${CUDA}" in " ".join(words).replace("${", "$"):
                 outer.current.passed_on = True
             self._run(program, words[start + 1 :], lines[start:])
         self._leave()
-        self.variables = variables
+        self.variables = self.variables.parents
 
     def _under_sudo(self, program: str, line: int) -> None:
         """An exported mask is lost. That matters to a job, and not to `sudo apt`."""
@@ -291,12 +262,20 @@ class ShellReader:
         scope, self.ran_program = self.scope, True
         words = [program, *(os.path.basename(word) for word in arguments)]
         to_python = any(map(_PYTHON_PROGRAM.fullmatch, words))
-        if scope.current and scope.current.exported:
-            scope.current.reached = True
+        self.program_lines.add(lines[0])
+        if scope.current and (service := only_asks_a_service([program, *arguments], self.text)):
+            scope.current.service = service
+        elif scope.current and scope.current.exported:
+            if program == "ollama" and "OLLAMA_VULKAN" not in self.text and _VULKAN not in self.trace.unread:
+                self.trace.unread.append(_VULKAN)
+            scope.current.reached = self.mask_was_used = True
             scope.current.to_python &= to_python or "gpuprofile" in words
         for name, (text, line, sure) in scope.watched.items():
             if text is not None:
-                self.trace.add("variable", line, name=name, value=text, sure=sure, to_python=to_python)
+                removal = f"remove {name}={text}" if line in self.program_lines else "delete the line"
+                self.trace.add(
+                    "variable", line, name=name, value=text, sure=sure, to_python=to_python, removal=removal
+                )
         if _GPU_PROGRAM.fullmatch(program):
             self.last_program = lines[0]
         if program in ("sh", "bash", "zsh") and "-c" in arguments[:-1]:
@@ -314,6 +293,7 @@ class ShellReader:
             # Its own arguments count among all the cards, so only the command's are read.
             own = values.index("--") if "--" in values else words.index("run") + 1
             values[:own] = [""] * own
+        given = []
         for before, word, line in zip([program, *values], values, lines[1:], strict=False):
             name, _, value = word.partition("=")
             if (
@@ -328,17 +308,39 @@ class ShellReader:
             elif (
                 program not in ("docker", "podman", "ssh", "sbatch", "srun", "gpuprofile") or scope.is_request
             ):
-                self._argument(*((name, value) if value else (before, word)), line)
+                given.append(Argument(name, value, line) if value else Argument(before, word, line))
+        for wanted in wanted_by(program, given):
+            self._want(wanted, to_python)
+        for option, backend, line in given:
+            if option == "--device" and backend.partition(":")[0] in ("cuda", "mps"):
+                self.trace.add("backend", line, name=backend.partition(":")[0], sure=False)
 
-    def _argument(self, option: str, value: str, line: int) -> None:
-        scope = self.scope
-        in_force = scope.in_force._asdict() | {"choice": scope.choice, "is_request": scope.is_request}
-        in_force |= {"sure": self.sure, "at_least": self.at_least}
-        if (number := device_number(value)) is not None:
-            self.trace.add("device", line, index=number, detail=value, **in_force)
-        elif re.fullmatch(r"--nproc[-_]per[-_]node", option) and re.fullmatch(r"[0-9]{1,4}", value):
-            detail, fix = f"the last of {option} {value}", "start one process for each visible card"
-            self.trace.add("device", line, index=int(value) - 1, detail=detail, fix=fix, **in_force)
+    def _want(self, wanted: Wanted, to_python: bool) -> None:
+        scope, listed = self.scope, ",".join(map(str, wanted.cards))
+        own = scope.in_force.mask if not scope.in_force.inherits else None
+        if (
+            wanted.discards_mask
+            and scope.current
+            and own
+            and not set(listed.split(",")) <= set(own.split(","))
+        ):
+            detail = f"{wanted.detail} on line {wanted.line} sets the mask to {listed} in its place"
+            self.trace.ineffective(scope.current.line, detail, "leave that option out")
+        self.trace.add(
+            "device",
+            wanted.line,
+            index=max(wanted.cards),
+            detail=wanted.detail,
+            value=listed if wanted.discards_mask else "",
+            is_count=wanted.is_count,
+            discards_mask=wanted.discards_mask,
+            choice=scope.choice,
+            is_request=scope.is_request,
+            sure=self.sure,
+            at_least=self.at_least,
+            to_python=to_python,
+            **scope.in_force._asdict(),
+        )
 
 
 def _leads_to_a_program(words: list[str], at: int) -> bool:

@@ -1,5 +1,6 @@
 """Whether a shell command is sure to run: the conditions and the functions around it."""
 
+import collections
 import re
 
 from gpuprofile.doctor.scripts.shell_words import Command
@@ -11,7 +12,7 @@ _COUNTS_CARDS = re.compile(r"nvidia-smi.*(?:-L|--list-gpus|--query-gpu)|device_c
 
 class Flow:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self._words = collections.Counter(re.findall(r"[\w./:-]+=?", re.sub(r"(?m)^[ \t]*#.*", "", text)))
         self.conditions = 0  # the `if` and `case` that are open
         self.follows_test = False
         self._groups: list[tuple[str, bool]] = []  # each open brace: its function, and whether it runs
@@ -31,7 +32,7 @@ class Flow:
         self.conditions = max(self.conditions + (word in ("if", "case")) - (word in ("fi", "esac")), 0)
         if word == "{":
             name, self._defined = self._defined, ""
-            self._groups.append((name, self._is_called(name) if name else not self.follows_test))
+            self._groups.append((name, self._words[name] > 1 if name else not self.follows_test))
         elif word == "}" and self._groups:
             self._groups.pop()
 
@@ -51,7 +52,3 @@ class Flow:
         self._may_have_left |= name == "exit" and self._has_counted and not self.sure
         asks = self.follows_test or "!" in command.words[:1] or bool(_ASKS.fullmatch(name))
         self.follows_test = command.end == "||" or (command.end == "&&" and asks)
-
-    def _is_called(self, name: str) -> bool:
-        code = re.sub(r"(?m)^[ \t]*#.*", "", self.text)
-        return len(re.findall(rf"(?<![\w./-]){re.escape(name)}(?![\w./=-])", code)) > 1

@@ -7,6 +7,10 @@ from gpuprofile.doctor.scripts.trace import NUMBERS
 from gpuprofile.startup import CUDA
 
 EXPORT_IT = f"write export {CUDA}={NUMBERS}, with no blank in it"
+FOR_OLLAMA = (
+    "this only talks to the Ollama service, which has variables of its own",
+    "choose for the service: gpuprofile setup --service ollama",
+)
 # Commands that start no GPU program.
 INERT = re.compile(
     r"echo|printf|cd|pushd|popd|source|\.|:|set|test|\[\[?|true|false|sleep|wait|exit|return|shift|mkdir|rm|cp|mv"
@@ -35,6 +39,16 @@ def misspoken(words: list[str], is_csh: bool) -> tuple[str, str] | None:
     else:
         return None
     return detail, f"write setenv {CUDA} {NUMBERS}" if is_csh else EXPORT_IT
+
+
+def only_asks_a_service(words: list[str], script: str) -> tuple[str, str] | None:
+    """`words` start at the program, which leaves the work to one that it does not start."""
+    program, action = [*words, ""][:2]
+    if os.path.basename(program) == "ollama" and action not in ("serve", "start"):
+        return None if re.search(r"ollama (?:serve|start)", script) else FOR_OLLAMA
+    if program == "systemctl" and {"start", "restart"} & set(words):
+        return "a service has variables of its own", "choose for the service: gpuprofile setup --service NAME"
+    return None
 
 
 def sudo_clears(words: list[str]) -> bool:

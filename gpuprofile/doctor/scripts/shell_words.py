@@ -1,7 +1,8 @@
 """Splits a shell script into simple commands. `shlex` keeps neither lines nor quotes, nor knows `$(...)`."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpuprofile.doctor.scripts.trace import ScriptSyntaxError
@@ -11,6 +12,8 @@ _OPERATOR = re.compile(r";;&?|&&|\|\||\|&|[;&|()\n]")
 _REDIRECTION = re.compile(r"(?:[0-9]*(<<<|<<-?|[<>][>&|]?)|&>>?)(?!\()[ \t]*")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "$'": "'", "${": "}", "$(": ")", "(": ")"}
 _PIECE = r"(?s)\\(.)|\$(\w+|\{\w+(?::?[-=][^$`{}]+)?\})|(.)"
+_SEVERAL_WORDS = re.compile(r'\$\{?(\w+)\}?|"?\$\{(\w+)\[@\]\}"?')
+_MOST_WORDS = 500
 _OPENER = re.compile(r"\$['{(]|['\"`(]")
 
 
@@ -83,14 +86,14 @@ def _opens(opener: str, inside: str, joined: bool) -> bool:
     return opener != "(" or inside in ("(", "$(") or (joined and not inside)
 
 
-def _expanded(expression: str, variables: dict[str, str | None]) -> str | None:
+def _expanded(expression: str, variables: Mapping[str, str | None]) -> str | None:
     """`NAME` or `NAME:-DEFAULT`. What the script does not set has its default, as in a run with no arguments."""
     name, *default = re.split(r":?[-=]", expression, maxsplit=1)
     value = variables.get(name, "" if default else None)
     return default[0] if default and value == "" else value
 
 
-def value_of(word: str, variables: dict[str, str | None]) -> str | None:
+def value_of(word: str, variables: Mapping[str, str | None]) -> str | None:
     """The word after quotes and known variables. None if only running it would tell."""
     pieces = []
     word = re.sub(r"""(\$\{\w+:?[-=])(["'])([\w,:. -]*)\2\}""", r"\1\3}", word)
@@ -103,3 +106,28 @@ def value_of(word: str, variables: dict[str, str | None]) -> str | None:
             pieces.append(piece)
     value = "".join(pieces)
     return value if len(value) < 4096 else None
+
+
+class WordLists:
+    """The variables that stand for several words, as `$OPTIONS` and `"${OPTIONS[@]}"` do."""
+
+    def __init__(self) -> None:
+        self._lists: dict[str, list[str]] = {}
+
+    def assign(self, name: str, word: str, evaluate: Callable[[str], str | None]) -> None:
+        """Each word is worked out now, and one that cannot be does not spoil the others."""
+        parts = re.sub(r"(?m)(?:^|\s)#.*", "", word).strip("\"'()").split()[:_MOST_WORDS]
+        words = [each for part in parts for each in self._words_for(part)][:_MOST_WORDS]
+        self._lists.pop(name, None)
+        if words[1:] and not re.search(r"\$\(|`", word):
+            self._lists[name] = [shlex.quote(value) if value else "$?" for value in map(evaluate, words)]
+
+    def spliced(self, words: list[str], lines: list[int]) -> tuple[list[str], list[int]]:
+        placed = [
+            (each, line) for word, line in zip(words, lines, strict=True) for each in self._words_for(word)
+        ]
+        return [word for word, _ in placed], [line for _, line in placed]
+
+    def _words_for(self, word: str) -> list[str]:
+        match = _SEVERAL_WORDS.fullmatch(word)
+        return self._lists.get(match[1] or match[2], [word]) if match else [word]

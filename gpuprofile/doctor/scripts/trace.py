@@ -39,6 +39,7 @@ class Trace:
         self.cell: int | None = None
         self.frameworks: list[str] = []
         self.needs: list[str] = []
+        self.imports: list[str] = []
         self.unread: list[str] = []
         self.sets_order = self.is_shell = False
 
@@ -75,6 +76,7 @@ class Trace:
             self.is_shell,
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
             tuple(dict.fromkeys(self.needs)),
+            tuple(dict.fromkeys(self.imports)),
         )
 
 

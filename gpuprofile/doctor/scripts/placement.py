@@ -1,0 +1,90 @@
+"""Whether a Python script is certain to leave its model on the CPU, and which kind of GPU it insists on.
+
+Anything that could move a model, and any import that is not known, leaves the matter open.
+"""
+
+import ast
+import re
+import sys
+from collections.abc import Collection
+from typing import NamedTuple
+
+
+class Default(NamedTuple):
+    """A call that builds a model on the CPU, unless the script says otherwise somewhere."""
+
+    call: str  # a pattern of its dotted name
+    otherwise: str  # a pattern of the code that may
+    why: str
+    fix: str
+    among: tuple[str, ...] = ()  # if the model can be moved later: the imports that are known not to
+
+
+_TOOLS = ("numpy", "pandas", "scipy", "sklearn", "matplotlib", "seaborn", "PIL", "cv2", "tqdm", "requests")
+_MOVES_A_MODEL = (
+    r"\.to\((?!\w+\.device\)|torch\.\w+\))|\.(?:cuda|xpu|mps|type)\b(?!\.is_available|\.device_count)"
+    r"|device\w*=|set_default_|with torch\.device|\.load\(|Parallel|Trainer|[Pp]ipeline|load_in_|quantiz"
+    r"|(?i:gptq|awq|bnb|[48]bit|fp8)"
+)
+DEFAULTS = (
+    Default(
+        r"llama_cpp\.(?:llama\.)?Llama(?:\.from_pretrained)?|langchain\w*\..*\bLlamaCpp",
+        r"n_gpu_layers|vocab_only",
+        "n_gpu_layers is left at 0",
+        "pass n_gpu_layers=-1",
+    ),
+    Default(
+        r"ctranslate2\.(?:Translator|Generator|Encoder|models\.Whisper)",
+        r"device|cuda|auto",
+        "its device is left at cpu",
+        'pass device="cuda"',
+    ),
+    Default(
+        r"onnxruntime\.InferenceSession",
+        r"[Pp]rovider",
+        "no provider is named",
+        'pass providers=["CUDAExecutionProvider"]',
+    ),
+    Default(
+        r"xgboost\.(?:train|XGB\w+)|lightgbm\.(?:train|LGBM\w+)",
+        r"(?i)device|gpu|cuda|load",
+        "its device is left at cpu",
+        'pass device="cuda"',
+        ("xgboost", "lightgbm", *_TOOLS),
+    ),
+    Default(
+        r"transformers\.\w*(?:Model|For[A-Z])\w*\.from_pretrained|torch\.optim\.[A-Z]\w+|torchvision\.models\.[a-z]\w+",
+        _MOVES_A_MODEL,
+        "nothing in the script moves the model to a GPU",
+        'call .to("cuda") on the model and its inputs',
+        ("torch", "torchvision", "torchaudio", "transformers", "datasets", *_TOOLS),
+    ),
+)
+_UNFORESEEABLE = re.compile(
+    r"[(,] ?\*\*|\b(?:getattr|exec|importlib|subprocess)\b|(?<![.\w])eval\(|import \*"
+)
+_ASKS_FIRST = re.compile(r"is_available|is_built|device_count|has_mps|get_available_providers|\bplatform\b")
+
+
+class _WithoutRemarks(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        return ast.Pass() if isinstance(node.value, ast.Constant) else node
+
+
+def code_of(tree: ast.Module) -> str:
+    """The source in one spelling, without comments and docstrings. It changes the tree."""
+    return ast.unparse(_WithoutRemarks().visit(tree))
+
+
+def default_of(call: str) -> Default | None:
+    return next((default for default in DEFAULTS if re.fullmatch(default.call, call)), None)
+
+
+def is_certain(default: Default, code: str, imports: Collection[str]) -> bool:
+    unknown = default.among and set(imports) - set(default.among) - sys.stdlib_module_names
+    return not (unknown or _UNFORESEEABLE.search(code) or re.search(default.otherwise, code))
+
+
+def asks_first(code: str) -> bool:
+    """Whether it looks at what the machine has, other than to print it."""
+    return bool(_ASKS_FIRST.search(re.sub(r"(?m)^ *(?:print\(|assert ).*", "", code)))
