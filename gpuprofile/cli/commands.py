@@ -8,7 +8,7 @@ from gpuprofile.cli.parameters import Command
 GROUPS = {
     "Choose": {
         "set": "choose.set_profile",
-        "use": "use.use",
+        "use": "choose.use",
         "shell": "choose.shell",
         "list": "listing.list_profiles",
         "remove": "choose.remove",

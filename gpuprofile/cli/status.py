@@ -1,7 +1,6 @@
 """`status`: what is in force, and why."""
 
 import os
-import textwrap
 from typing import Any
 
 from gpuprofile.cli.output import card_json, show, show_json, warn
@@ -53,6 +52,14 @@ def _alternatives(situation: Situation) -> list[dict[str, Any]]:
     ]
 
 
+def _in_lines(words: list[str]) -> list[str]:
+    lines = words[:1]
+    for word in words[1:]:
+        joined = f"{lines[-1]}  {word}"
+        lines[-1:] = [joined] if len(joined) <= LINE_WIDTH else [lines[-1], word]
+    return lines
+
+
 def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dict[str, list[str]]:
     misses = [f"{name}: run {command}" for name, command in coverage.misses]
     if len(misses) > MOST_LINES:
@@ -61,7 +68,6 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
     if len(coverage.reaches) > len(reaches):
         reaches.append(f"{len(coverage.reaches) - len(reaches)} more")
     is_new = situation.choice.source == "none" and not situation.ranked and situation.machine.inventory.cards
-    variables = "  ".join(f"{name}={printable(value)}" for name, value in selection.variables.items())
     alternatives = _alternatives(situation)
     effects = memory_effects(situation.choice, situation.environ, selection.cards, coverage.sites)
     return {
@@ -72,7 +78,7 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
         if (holder := situation.held_by)
         else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
-        "variables": textwrap.wrap(variables, LINE_WIDTH, break_long_words=False, break_on_hyphens=False),
+        "variables": _in_lines([f"{name}={printable(value)}" for name, value in selection.variables.items()]),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
         "require": ["a program stops rather than run on the CPU"] if situation.choice.require else [],
         "strict": ["a program's own mask counts inside the choice"]

@@ -36,7 +36,7 @@ def tidy(text: str) -> str:
     def mend(match: re.Match[str]) -> str:
         return match["keep"] or (match["flag"].lower() if match["flag"] else " ")
 
-    if not re.search(_ODD_BLANKS + "|True|False|TRUE|FALSE", text):
+    if text.isascii() and not any(odd in text for odd in ("\x1a", "True", "False", "TRUE", "FALSE")):
         return text
     pattern = (
         f"(?s)(?P<keep>{_STRING_OR_COMMENT})|(?P<flag>=[ \t]*(?:True|False|TRUE|FALSE)\\b)|{_ODD_BLANKS}"

@@ -34,12 +34,12 @@ class Selector(NamedTuple):
     items: tuple[str, ...] = ()
     vendor: str = ""
     number: int = 1  # of cards, for auto
-    otherwise: "Selector | None" = None  # for a pool, whose cards are these if the machine lacks its own
+    otherwise: tuple["Selector", ...] = ()  # for a pool: the first of these, if the machine lacks its own
 
     def __str__(self) -> str:
         """The canonical spelling."""
         if self.otherwise:
-            return f"{self._replace(otherwise=None)} or {self.otherwise}"
+            return " or ".join(map(str, [self._replace(otherwise=()), *self.otherwise]))
         if self.kind == "auto" and self.number > 1:
             return f"auto:{self.number}"
         if self.kind in ("cpu", "auto", "unmanaged"):

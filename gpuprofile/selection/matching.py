@@ -62,8 +62,9 @@ def match(
     `lenient` is for a pool or a reserve, where a card that is absent or lost is simply left out.
     """
     if selector.otherwise:
-        found = match(selector._replace(otherwise=None), inventory, True, fastest_first)
-        return found or match(selector.otherwise, inventory, lenient, fastest_first)
+        found = match(selector._replace(otherwise=()), inventory, True, fastest_first)
+        following = selector.otherwise[0]._replace(otherwise=selector.otherwise[1:])
+        return found or match(following, inventory, lenient, fastest_first)
     vendor = vendor_of(selector, inventory)
     own = inventory.of(vendor)
     anywhere = own if selector.vendor else list(inventory.cards)

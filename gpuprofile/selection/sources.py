@@ -185,13 +185,11 @@ class Sources:
         alternatives = self.expand(Profile({"device": spelling}, {}), seen)
         _first_readable(alternatives)
         devices = [one.profile.keys.get("device", "cpu") for one in alternatives if not one.error]
-        chain = None
-        for selector in reversed(parse_alternatives(spell(devices))):
-            if isinstance(selector, str) or not selector.names_cards:
-                raise SelectorError(f"{quoted(spelling)} names no cards", hint="gpu:2-7")
-            chain = selector._replace(otherwise=chain)
-        assert chain
-        return chain
+        entries = parse_alternatives(spell(devices))
+        selectors = [one for one in entries if isinstance(one, Selector) and one.names_cards]
+        if selectors != entries:
+            raise SelectorError(f"{quoted(spelling)} names no cards", hint="gpu:2-7")
+        return selectors[0]._replace(otherwise=tuple(selectors[1:]))
 
     def spelled(self, name: str, spelling: str, keys: Mapping[str, str] | None = None) -> Source:
         """A device from a request or the variable, under any other `keys`, which are canonical."""

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gpuprofile.cli.changing import checked, report_change
 from gpuprofile.cli.output import tell, warn
-from gpuprofile.cli.parameters import CLEAR, DEVICE_WORDS, FORCE, UNSET, flag, key_options, takes
-from gpuprofile.cli.reporting import checked, report_change
 from gpuprofile.errors import FileError, UsageError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import adoption, pins
@@ -22,15 +21,6 @@ from gpuprofile.startup import PIN_FILE, PROJECT_FILE, read_file
 from gpuprofile.textfile import tilde
 
 
-@takes(
-    DEVICE_WORDS,
-    flag("--local", "For you alone, over the project's file. git sees no change."),
-    flag("--env", "Pin and hook the active conda or virtual environment."),
-    CLEAR,
-    *key_options(),
-    UNSET,
-    FORCE,
-)
 def use(
     device: list[str],
     local: bool,
@@ -40,7 +30,6 @@ def use(
     unset: list[str],
     force: bool,
 ) -> None:
-    """Choose a device for this folder and those below it."""
     sources = Sources(files_here())
     updates = read_updates(sources.entries(" ".join(device)) if device else [], keys, [], unset)
     if clear == bool(updates):

@@ -1,0 +1,56 @@
+"""What a command that changes the choice checks before, and says after."""
+
+import os
+from collections.abc import Mapping
+
+from gpuprofile.cli.output import tell, warn
+from gpuprofile.cli.reporting import headline, report_problems
+from gpuprofile.doctor.old_cards import too_old_warnings
+from gpuprofile.hardware.cards import Card
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.integrations import discovery, live_shell, places, running
+from gpuprofile.selection.checking import check_keys
+from gpuprofile.selection.ranks import outranks
+from gpuprofile.selection.situation import Situation
+from gpuprofile.selection.sources import Sources
+from gpuprofile.textfile import tilde
+
+
+def checked(keys: Mapping[str, str], sources: Sources, machine: Machine) -> list[Card]:
+    """The cards that keys which are about to be stored could use here."""
+    cards, warnings = check_keys(keys, sources, machine)
+    for warning in warnings:
+        warn(warning)
+    return cards
+
+
+def report_change(machine: Machine, changed: str | None, cards: list[Card]) -> None:
+    """Say what is now in force, and what keeps the change to the source `changed` from counting."""
+    live_shell.nudge()
+    situation = Situation(os.environ, machine)
+    if changed != "variable":  # the shell's hook is about to say them
+        report_problems(situation)
+    device, lines = headline(situation, situation.selection())
+    tell("Now in force: ", (device, "bold green"), f"   {'; '.join(lines)}")
+    source = situation.choice.source
+    if changed and (situation.held_by or outranks(source, changed)) and source != changed:
+        warn(f"that is shadowed here by {situation.chosen_by()}{_how_to_lift(situation)}")
+    if situation.outcome.changes and live_shell.unattended_variables():
+        warn('native programs in this shell keep the old choice (try: eval "$(gpuprofile env)")')
+    if changed != "variable" and (note := running.old_choice_note(changed, machine)):
+        tell(note)
+    if move := places.move_out_of_store_python():
+        warn(f"{places.HIDDEN_BY_STORE_PYTHON} (try: {move})")
+    python = discovery.python_on_path(exact=False)
+    for warning in too_old_warnings(cards, python.sites if python else ()):
+        warn(warning)
+    if changed not in (None, "variable") and python and not python.is_hooked:
+        warn(f"{tilde(python.executable)}, the Python on PATH, has no hook (try: gpuprofile setup)")
+
+
+def _how_to_lift(situation: Situation) -> str:
+    if situation.held_by:
+        return f", which process {situation.held_by} holds until it ends"
+    is_from_hook = situation.choice.source == "variable" and live_shell.hooked_shell()
+    command = "gpuprofile shell --clear" if is_from_hook else situation.how_to_clear()
+    return f" (try: {command})" if command else ""

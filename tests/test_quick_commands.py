@@ -1,0 +1,40 @@
+"""Most of a command's time goes on imports, so the quick ones are kept from what is slow to import."""
+
+import re
+import sys
+
+import pytest
+
+SLOW = (
+    "asyncio difflib logging packaging platformdirs psutil rich subprocess tempfile gpuprofile.doctor.facts"
+)
+WRITING = "tomlkit dataclasses inspect"  # the first needs the others
+NO_FILES = f"{WRITING} pathlib shutil gpuprofile.integrations.discovery"
+ALSO_WITHOUT = {
+    "status": f"{WRITING} gpuprofile.selection.pool",
+    "devices": f"{NO_FILES} gpuprofile.selection.resolver",
+    "list": f"{NO_FILES} gpuprofile.selection.pool",
+    "set train gpu:1": "gpuprofile.integrations.coverage",
+    "run auto -- true": NO_FILES,
+    "completing": f"{NO_FILES} argparse gpuprofile.selection.resolver",
+}
+COMPLETING = {"_GPUPROFILE_COMPLETE": "complete_bash", "COMP_WORDS": "gpuprofile use g", "COMP_CWORD": "2"}
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="argparse imports some of them itself, for colour")
+@pytest.mark.parametrize("command", ALSO_WITHOUT)
+def test_a_quick_command_imports_nothing_slow_and_starts_the_driver_once(world, command):
+    world.default("gpu:0")
+    words, env = ([], COMPLETING) if command == "completing" else (command.split(), {})
+    trace = world.run("python", "-v", world.installation.venv / "bin/gpuprofile", *words, env=env).stderr
+    imported = set(re.findall(r"(?m)^import '([\w.]+)'", trace))
+    assert "gpuprofile.cli.main" in imported
+    assert imported & {*SLOW.split(), *ALSO_WITHOUT[command].split()} == set()
+    assert len(world.driver_calls()) == 1
+
+
+@pytest.mark.parametrize("command", ["run cpu -- echo gpu", "set gpu-job cpu", "status --help"])
+def test_the_driver_is_not_asked_ahead_for_nothing(world, command):
+    world.default("cpu")
+    world.gp(*command.split())
+    assert world.driver_calls() == []
