@@ -9,6 +9,7 @@ from gpuprofile.hardware.cards import Card, Driver, Inventory
 from gpuprofile.profiles.selectors import parse_device
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.sources import Sources
+from support import stand_ins
 from support.queueing import PRINT_MASK, hold
 from support.rigs import program
 from support.shells import Shell, prepare
@@ -81,6 +82,18 @@ def test_auto_with_an_alternative_does_not_wait(world):
     done = world.gp("run", "auto", "or", "cpu", "--", *PRINT_MASK)
     assert (done.stdout, done.stderr) == ("-1\n", "")
     assert world.gp("run", "auto:3 or auto or gpu:1", "--", *PRINT_MASK).stdout == "1\n"
+
+
+def test_a_stored_auto_with_an_alternative_does_not_wait_in_a_python(world):
+    stand_ins.install(world)
+    world.gp("set", "small", "gpu:0", "--env", "SIZE=small")
+    world.project("auto or small", more='pool = "gpu:1"')
+    code = f"import os, torch; torch.cards(); print(*map(os.getenv, ['{MASK}', 'SIZE']))"
+    assert world.python(code).stdout == "1 None\n"
+    hold(world, "gpu:1")
+    done = world.python(code)
+    assert (done.stdout, done.stderr) == ("0 small\n", "")
+    assert world.gp("run", "--", *PRINT_MASK).stdout == "0\n"
 
 
 def test_the_alternative_to_a_busy_auto_has_none_of_its_keys(world):
