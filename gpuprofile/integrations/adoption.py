@@ -3,10 +3,12 @@
 A prompt calls `visit`, so this module imports no more than it needs to learn that there is no work.
 """
 
+import marshal
 import os
 import sys
 
 from gpuprofile import startup
+from gpuprofile.startup.cache import cache_folder, write_entry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ ALLOWED = (
 )
 DECLINED = b"Environments that you make later are left as they are. See: gpuprofile setup --adopt\n"
 PATIENCE = 60
+# The beginnings of the variables that move an environment, or shadow its base's hook.
+SETTINGS = ("POETRY_", "UV_PROJECT_ENVIRONMENT", "WORKON_HOME", "XDG_DATA", "XDG_CONFIG", "PYTHON")
 
 
 class Visit:
@@ -73,15 +77,33 @@ def visit(folder: str, environ: "Mapping[str, str]") -> Visit:
     try:
         if not active and not _has_a_sign_above(folder):
             return Visit([], [])
-        pythons, notes = _met(folder, active), []
+        settings = sorted((name, value) for name, value in environ.items() if name.startswith(SETTINGS))
+        key = marshal.dumps((startup.reader(), _stamps([__file__]), folder, active, settings), 2)
+        cache = cache_folder()
+        path = os.path.join(cache or "", startup.checksum(key).hex())
+        settled = startup.read_entry(path, key) if cache else None
+        if settled and _stamps(settled["places"]) == settled["stamps"]:
+            return Visit([], settled["watch"])
+        pythons = _met(folder, active)
+        watch = [str(file) for python in pythons for file in python.hook_files]
         if any(python.is_adoptable for python in pythons):
             from gpuprofile.startup.helper import Helper
 
             with Helper(sys.executable) as helper:
-                notes = helper.call("adopt", folder, active, seconds=PATIENCE)
-        return Visit(notes, [str(path) for python in pythons for path in python.hook_files])
+                return Visit(helper.call("adopt", folder, active, seconds=PATIENCE), watch)
+        if cache:  # looking takes longer than all else that a prompt does
+            from gpuprofile.integrations.projects import telling_places
+
+            places = [*watch, *telling_places(folder, active)]
+            write_entry(path, key, {"places": places, "stamps": _stamps(places), "watch": watch})
+        return Visit([], watch)
     except Exception as error:  # a prompt must come back, whatever lies in the folder
         return Visit([f"no environment was hooked here: {error!a} (try: gpuprofile setup)"], [])
+
+
+def _stamps(paths: list[str]) -> list[tuple[int, int, int] | None]:
+    found = (os.stat(path) if os.path.exists(path) else None for path in paths)
+    return [(status.st_ino, status.st_mtime_ns, status.st_ctime_ns) if status else None for status in found]
 
 
 def _has_a_sign_above(folder: str) -> bool:

@@ -18,6 +18,7 @@ PLAINLY_NAMED = ("venv", "env")  # a folder above that is no project may have on
 GROUPED_IN = (".pixi/envs", ".nox", ".tox")
 ROOT_FILES = {"pyproject.toml", "Pipfile", "pixi.toml", ".git"}
 PROJECT_FILES = {*ROOT_FILES, PROJECT_FILE, "requirements.txt", "setup.py"}
+MANAGERS_FILES = ("pyproject.toml", "poetry.toml", "Pipfile")
 NOT_SCANNED = {".git", "node_modules", "__pycache__", "pkgs"}
 
 
@@ -62,19 +63,40 @@ def scan(top: Path) -> dict[Path, Path]:
     return found
 
 
+def telling_places(folder: str, active: list[str]) -> list[str]:
+    """Paths of which one changes when an environment is made, or made anew, for the project around `folder`."""
+    places: list[Path] = []
+    for project in (Path(folder), *Path(folder).parents):
+        names = {name for name in MANAGERS_FILES if os.path.exists(project / name)}
+        places += [project / name for name in (*INSIDE, *PLAINLY_NAMED, *GROUPED_IN, *MANAGERS_FILES)]
+        places += [store for store, _ in _managers_stores(project, names)]
+        places += [prefix.parent for prefix in _kept_elsewhere(project, names)]
+    for prefix in (*project_prefixes(Path(folder)), *map(Path, active)):
+        places += [prefix, prefix / "bin", prefix / "Scripts", prefix / "lib"]
+    return [str(place) for place in (*places, _poetry_config())]
+
+
 def _kept_elsewhere(project: Path, names: set[str]) -> Iterator[Path]:
-    """Poetry, Hatch and Pipenv name an environment by a hash of its project's path."""
+    for store, pattern in _managers_stores(project, names):  # of Poetry's, the newest Python first
+        yield from sorted(store.glob(pattern), reverse=pattern.endswith("-py*")) if pattern else [store]
+
+
+def _managers_stores(project: Path, names: set[str]) -> Iterator[tuple[Path, str]]:
+    """Folders, each with the pattern of this project's environments in it, or "" if it is one itself.
+
+    Poetry, Hatch and Pipenv name an environment by a hash of its project's path.
+    """
     data = data_folder()
     if "pyproject.toml" in names:
         if given := os.environ.get("UV_PROJECT_ENVIRONMENT", "").strip():
-            yield project / given
+            yield project / given, ""
         mark = _mark(os.path.normcase(os.path.realpath(project)))
-        yield from sorted(_poetry_folder(project).glob(f"*-{mark}-py*"), reverse=True)
-        yield from sorted(data.glob(f"hatch/env/virtual/*/{mark}/*"))
+        yield _poetry_folder(project), f"*-{mark}-py*"
+        yield data / "hatch/env/virtual", f"*/{mark}/*"
     if "Pipfile" in names:
         usual = Path.home() / ".virtualenvs" if sys.platform == "win32" else data / "virtualenvs"
         mark = _mark(os.path.realpath(project / "Pipfile"))
-        yield from sorted(Path(os.environ.get("WORKON_HOME") or usual).glob(f"*-{mark}*"))
+        yield Path(os.environ.get("WORKON_HOME") or usual), f"*-{mark}*"
 
 
 def _mark(path: str) -> str:
@@ -84,11 +106,12 @@ def _mark(path: str) -> str:
     return urlsafe_b64encode(sha256(os.fsencode(path)).digest()).decode()[:8]
 
 
+def _poetry_config() -> Path:
+    return Path(os.environ.get("POETRY_CONFIG_DIR") or config_folder() / "pypoetry") / "config.toml"
+
+
 def _poetry_folder(project: Path) -> Path:
-    files = [
-        project / "poetry.toml",
-        Path(os.environ.get("POETRY_CONFIG_DIR") or config_folder() / "pypoetry") / "config.toml",
-    ]
+    files = [project / "poetry.toml", _poetry_config()]
     cache = cache_folder() / "pypoetry"
     cache = Path(
         _poetry_setting(files, "cache-dir") or (cache / "Cache" if sys.platform == "win32" else cache)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gpuprofile.integrations.projects import _mark
 from support.install import make_venv, site_of
 from support.rigs import program
 from support.shells import Shell
@@ -140,6 +141,11 @@ def test_an_environment_is_adopted_when_it_is_met_and_again_when_it_is_made_anew
         shell.type()
         assert not obeys(make_venv(venv, system))
         assert ("hooked" in shell.cd(after), obeys(venv)) == (True, True)
+    world.write("poems/pyproject.toml", "")
+    assert "gpuprofile" not in shell.cd("poems") + shell.cd(".")
+    by_poetry = world.home / f".cache/pypoetry/virtualenvs/poems-{_mark(str(world.cwd / 'poems'))}-py3"
+    make_venv(by_poetry, system)
+    assert ("hooked" in shell.cd("poems"), obeys(by_poetry)) == (True, True)
     far = make_venv(world.root / "far", system)
     shell.export("VIRTUAL_ENV", str(far))
     assert obeys(far)
