@@ -151,7 +151,11 @@ def test_the_releases_setup_is_taken_back_byte_for_byte(world, upgrade, again):
     world.gp("setup", "--yes", "--login")
     upgrade()
     if again:
-        world.gp("setup", "--yes")
+        step = world.json("status")["misses"][0]
+        assert ("the hooks date from 0.1.0" in step["name"], step["fix"]) == (True, "gpuprofile setup")
+        assert not (world.store.parent / "adoption").exists()  # the release's setup was no consent to that
+        assert "--no-adopt" in world.gp("setup", "--yes").stderr
+        assert "0.1.0" not in world.gp("status").stdout
 
     new_shell = world.run("bash", "-ic", f"printenv {MASK}", start_new_session=True)
     assert (new_shell.stdout, "gpuprofile" in new_shell.stderr) == ("1\n", False)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from gpuprofile.integrations.rc_files import startup_files
 from gpuprofile.textfile import tilde
 
 SETUP = "gpuprofile setup"
+WORD = re.compile(r"""(?:'[^']*'|"[^"(`]*"|\\.|[^\s"'(`\\])+""")  # of a shell, also inside "$(...)"
 
 
 class Miss(NamedTuple):
@@ -79,14 +82,14 @@ def _add_pythons(coverage: Coverage, pythons: list[Interpreter]) -> None:
 
 
 def _loads_hook(path: Path, shell: str) -> bool:
-    """A line that is no comment calls `init`, of a gpuprofile that is still there."""
-    import shlex
-    import shutil
-
-    init = "pwsh" if shell == "powershell" else shell
-    text = text_of(path, limit=1 << 20)
-    for word in re.findall(rf"""(?m)^(?!\s*#).*?((?:'[^'\n]*'|[^\s"'(`])+) init {init}\b""", text):
-        program = word.strip("'") if init == "pwsh" else shlex.split(word.rstrip("\\"))[0]
+    """A line calls `init` before any comment, of a gpuprofile that is still there."""
+    call = f" init {'pwsh' if shell == 'powershell' else shell}"
+    for line in text_of(path, limit=1 << 20).splitlines():
+        before, is_called, _ = line[:10_000].partition(call)
+        words = WORD.findall(before) if is_called else []
+        if not words or any(word.startswith("#") for word in words):
+            continue
+        program = words[-1].strip("'") if "pwsh" in call else "".join(shlex.split(words[-1]))
         if "gpuprofile" in program and shutil.which(os.path.expandvars(os.path.expanduser(program))):
             return True
     return False

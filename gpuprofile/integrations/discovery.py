@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.sysfs import listing, read, rooted
 from gpuprofile.integrations.interpreters import Interpreter, ask, describe, from_prefix, from_program
-from gpuprofile.integrations.projects import project_pythons as project_pythons
+from gpuprofile.integrations.projects import project_pythons
 from gpuprofile.textfile import tilde
 
 CONDA_HOMES = (
@@ -60,6 +60,9 @@ def _prefixes() -> Iterator[tuple[str, Path]]:
     pyenv = next(iter(_given("PYENV_ROOT")), Path.home() / ".pyenv")
     for prefix in _inside(pyenv / "versions") + _inside(pyenv / "pyenv-win/versions"):
         yield f"pyenv {prefix.name}", prefix
+    for name, folder in (("asdf", Path.home() / ".asdf"), ("mise", _data_home() / "mise")):
+        for prefix in _inside(next(iter(_given(f"{name.upper()}_DATA_DIR")), folder) / "installs/python"):
+            yield f"{name} {prefix.name}", prefix
     for prefix in _inside(next(iter(_given("UV_PYTHON_INSTALL_DIR")), _data_home() / "uv/python")):
         yield f"uv {prefix.name}", prefix
 

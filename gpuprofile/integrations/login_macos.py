@@ -1,11 +1,11 @@
 """The desktop's variables on macOS: a LaunchAgent that runs `launchctl setenv` at login."""
 
 import plistlib
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuprofile.hardware.sysfs import rooted
-from gpuprofile.integrations.changes import current_bytes
+from gpuprofile.integrations.changes import OwnFile
 from gpuprofile.integrations.manifest import Manifest
 from gpuprofile.textfile import write_file
 
@@ -21,8 +21,7 @@ def existing(system: bool) -> dict[str, str]:
     return {}
 
 
-@dataclass(frozen=True)
-class Agent:
+class Agent(NamedTuple):
     place: Path
     variables: dict[str, str]
     subject: str = "the desktop"
@@ -33,7 +32,7 @@ class Agent:
         return plistlib.dumps({"Label": LABEL, "ProgramArguments": program, "RunAtLoad": True})
 
     def is_needed(self, manifest: Manifest) -> bool:
-        return current_bytes(self.place) != self.plist() or not manifest.find(self.place)
+        return OwnFile(self.subject, self.place, self.plist()).is_needed(manifest)
 
     def make(self, manifest: Manifest) -> None:
         with manifest.changing("agent", self.place, values=self.variables):

@@ -95,6 +95,8 @@ class Manifest:
         self.entries = [entry for entry in before if entry is not old]
         self.entries += [{"kind": "folder", "path": str(folder)} for folder in made if not self.find(folder)]
         self.entries.append({"kind": kind, "path": str(path), **details, **first})
+        if old and kind != "registry":  # an earlier attempt may have been killed
+            undo.remove_temporaries(os.path.dirname(os.path.realpath(path)))
         new = [] if old else self.entries[len(before) :]
         try:
             self._save()

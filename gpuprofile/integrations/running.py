@@ -49,7 +49,7 @@ def old_choice_note(changed: str | None, machine: Machine) -> str | None:
                 names.append(f"{program.name} (pid {program.pid}{on})")
     if len(names) > MOST_NAMED:
         names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
-    return printable(f"Still on the old choice, until restarted: {', '.join(names)}") if names else None
+    return printable(f"These running programs keep the old choice: {', '.join(names)}") if names else None
 
 
 def _programs() -> Iterator[Program]:

@@ -144,8 +144,9 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
         notes.append(f"The {subject} keeps the mask that its own files set.")
     elif outcome.choice.pending:
         notes.append(
-            f"A service claims no card, so under {outcome.choice.device} {service.name} sees them all."
+            f"A service claims no card, so {service.name} sees all that {outcome.choice.device} may pick."
         )
+        holds = False
     elif not holds:
         option = " --system" if system else ""
         notes.append(

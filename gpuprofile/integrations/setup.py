@@ -44,7 +44,10 @@ class Work:
         for python in (python for path in named for python in self._named(path)):
             self.changes += system_hooks_for(python) if system else hooks_for(python, is_named=True)
         found = [python for folder in scanned for python in self._scanned(folder)]
-        for python in found + find_interpreters(for_all_users=system):
+        found += find_interpreters(for_all_users=system)
+        for python in sorted(
+            found, key=lambda python: bool(python.fence)
+        ):  # only the others may be run, to compile
             if python.is_supported:
                 self.changes += system_hooks_for(python) if system else hooks_for(python)
         self.changes += renewals(self.manifest)

@@ -1,6 +1,5 @@
 """After one setup, environments that the real managers make later see the project's card."""
 
-import shutil
 import zipfile
 
 import pytest
@@ -95,6 +94,12 @@ def seen(world, line):
     return next(line for line in printed.splitlines() if line.startswith("sees"))
 
 
+def paths_in(*folders):
+    """The hook only ever adds files. A Python that runs may compile its own modules."""
+    paths = {path for folder in folders for path in folder.rglob("*")}
+    return {path for path in paths if "__pycache__" not in path.parts or "gpuprofile" in path.name}
+
+
 def missed(world):
     return [miss["name"] for miss in world.json("status")["misses"]]
 
@@ -137,10 +142,11 @@ def test_conda_and_pixi_environments_obey_after_a_visit_and_are_given_back(world
     shell = Shell(world, "bash")
     shell.open(before=shell.load_conda(), cwd=world.home)
     for _ in ("made", "deleted and made again"):
+        world.run("rm", "-rf", conda, pixi)
         create = ["create", "-qy", "--override-channels", "-c", channel.as_uri(), "-p", conda, "python"]
         world.run(rig("conda") / "bin/conda", *create)
         world.run(rig("pixi") / "bin/pixi", "install")
-        before = without_bytecode(conda, pixi)
+        before = paths_in(conda, pixi)
         waiting = [
             f"{name}, until a hooked shell visits it"
             for name in ("~/work/.pixi/envs/default", "conda env lab")
@@ -151,12 +157,9 @@ def test_conda_and_pixi_environments_obey_after_a_visit_and_are_given_back(world
         shell.type("conda deactivate; cd")
         assert [seen(world, f"{prefix}/bin/python show.py") for prefix in (conda, pixi)] == [OBEYS] * 2
         assert missed(world) == []
-        if _ == "made":
-            for prefix in (conda, pixi):
-                shutil.rmtree(prefix)
     shell.close()
     world.gp("setup", "--remove", "--yes")
-    assert without_bytecode(conda, pixi) == before
+    assert paths_in(conda, pixi) == before
 
 
 def test_run_reaches_a_python_with_no_hook_through_tox(world, base):

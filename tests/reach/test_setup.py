@@ -233,3 +233,26 @@ def test_a_python_too_old_for_the_hook_is_refused_by_version(world):
     facts |= {"pypy": False, "user_site": None}
     world.write("python2", f'#!/bin/sh\necho; echo "gpuprofile {facts}"').chmod(0o755)
     assert "not 2.7" in world.gp("setup", "--yes", "--python", "./python2", status=1).stderr
+
+
+def test_status_lists_only_what_would_obey_now(world):
+    def reaches():
+        return world.json("status", env={"VIRTUAL_ENV": venv})["reaches"][1:]
+
+    venv = make_venv(world.root / "venv")
+    owner = world.installation.install(world.root / "it's #1")
+    world.default("cpu")
+    world.run(owner / "bin/gpuprofile", "setup", "--yes", "--login", "--python", venv)
+    assert reaches() == ["bash", f"venv {venv}"]  # the desktop is never given cpu
+    owner.rename(world.root / "moved")
+    assert reaches() == []
+    by_hand = 'eval "$(gpuprofile init bash)"'
+    for line, loads in [
+        (by_hand, True),
+        (f'eval "$("{world.installation.venv}/bin/gpuprofile" init bash)" # ours', True),
+        (f"  # {by_hand}", False),
+        (f"true # {by_hand}", False),
+        ("echo \\' \" init bash", False),
+    ]:
+        world.write(world.home / ".bashrc", line)
+        assert ("bash" in reaches()) == loads, line
