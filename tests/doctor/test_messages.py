@@ -81,6 +81,8 @@ def test_the_machine_decides_among_the_causes_of_one_message():
             "12.8",
         ),
         ("fp8 is not supported. Minimum capability: 89. Current", {}, "gpu-too-old", "needs 8.9"),
+        ("Expected is_sm90 to be true, but got false.", {}, "gpu-too-old", "needs 9.0"),
+        ("requires device with capability > (9, 0) but", {}, "gpu-too-old", "needs 9.0"),
         ("Cannot re-initialize CUDA in\n forked subprocess.", {}, "cuda-after-fork", "spawn"),
     ],
 )

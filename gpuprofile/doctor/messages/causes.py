@@ -13,7 +13,7 @@ from gpuprofile.doctor.messages.log import Log, Sighting
 from gpuprofile.doctor.messages.table import WEIGHTS
 from gpuprofile.doctor.scene import Scene, named, scene_of
 
-_OLDEST_IN_NEW_BUILDS = (7, 5)
+_OLDEST_IN_NEW_BUILDS = (8, 0)  # of extensions, which drop cards sooner than the frameworks
 
 # The machines that a row's `on` can name.
 _MACHINES: dict[str, Callable[[Scene], bool]] = {
@@ -117,7 +117,7 @@ def _older_than(scene: Scene, capability: tuple[int, ...]) -> list[str]:
 
 def _lacks_a_feature(scene: Scene, sighting: Sighting) -> Finding | None:
     stated = sighting.values.get("needs")
-    needs = divmod(int(stated), 10) if stated else tables.numbers(sighting.message.needs)
+    needs = divmod(int(re.sub(r"\D", "", stated)), 10) if stated else tables.numbers(sighting.message.needs)
     if older := _older_than(scene, needs):
         return _from_the_table(
             scene, sighting, "gpu-too-old", f"{older[0]}, and it needs {tables.dotted(needs)}"

@@ -19,11 +19,11 @@ _LIBRARY = (
 _VALUES = {
     "n": r"[\d.,]{1,20}",
     "alone": r"(?<![a-z])",  # no letter comes before
-    "word": r"\w{1,20}",
+    "word": r"\w{0,20}",
     "torch_namespace": r"k?\d{1,2}(?:c10|at|torch|caffe2)",
     "part": r"(?P<share>[1-9]\d{0,3})/(?!(?P=share)\b)\d+",  # 20/33, but neither 0/33 nor 33/33
     "index": r"(?P<index>\d{1,4})",  # of a device
-    "needs": r"(?P<needs>\d{2,3})",  # a compute capability without its dot
+    "needs": r"(?P<needs>\d{1,2}(?:\.|, )?\d)",  # a compute capability: 80, 8.0 or 8, 0
     "cuda": r"(?P<cuda>(?<!\d)\d{1,2}\.\d)",
     "library": rf"(?P<library>{_LIBRARY})",
 }
