@@ -151,8 +151,26 @@ def test_real_tensorflow_has_its_cap_in_a_venv_made_after_setup(world):
     venv = make_venv(world.root / "later", base)
     world.write(site_of(venv) / "rig.pth", f"import site; site.addsitedir({str(site_of(tensorflow))!r})\n")
     code = """
-        import tensorflow as tf
-        [card] = tf.config.list_physical_devices("GPU")
-        print(tf.config.get_logical_device_configuration(card)[0].memory_limit)
+        from tensorflow.python.eager import context
+        [card] = context.context().config.gpu_options.experimental.virtual_devices
+        print(*card.memory_limit_mb)
     """
     assert float(world.python(code, python=venv / "bin/python").stdout) == 2048
+
+
+@pytest.mark.rigs
+def test_a_base_of_roots_is_hooked_only_for_all_users_and_then_their_own_venvs_obey(world, users):
+    user = users[0]
+    base = copy_base(world.root / "bases/usr", user.venv / "bin/python")
+    world.link(base.with_name("python3"))
+    world.env["PATH"] = user.env["PATH"] = f"{world.bin}:{user.env['PATH']}"
+    user.default("gpu:1")
+    before = without_bytecode(base.parents[1])
+    for who in (user, world):
+        who.gp("setup", "--yes")
+    assert without_bytecode(base.parents[1]) == before
+    world.gp("setup", "--yes", "--system")
+    user.run(base, "-m", "venv", "--without-pip", "later")
+    assert user.python(PRINT_MASK, python=user.cwd / "later/bin/python").stdout == "1\n"
+    world.gp("setup", "--yes", "--system", "--remove")
+    assert without_bytecode(base.parents[1]) == before
