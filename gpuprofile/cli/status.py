@@ -10,6 +10,7 @@ from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware import apple
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations.coverage import Coverage, survey_coverage
+from gpuprofile.selection.kernel import Kernel, kernel_above
 from gpuprofile.selection.limits import memory_effects
 from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.situation import Selection, Situation
@@ -60,7 +61,9 @@ def _in_lines(words: list[str]) -> list[str]:
     return lines
 
 
-def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dict[str, list[str]]:
+def _rows(
+    situation: Situation, selection: Selection, coverage: Coverage, kernel: Kernel | None
+) -> dict[str, list[str]]:
     misses = [f"{name}: run {command}" for name, command in coverage.misses]
     if len(misses) > MOST_LINES:
         misses[MOST_LINES - 1 :] = [f"{len(misses) - MOST_LINES + 1} more: see gpuprofile setup --dry-run"]
@@ -77,6 +80,7 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
         "held by": [f"process {holder}, for it and all that it starts"]
         if (holder := situation.held_by)
         else [],
+        "kernel": kernel.describe(is_final=bool(situation.held_by)) if kernel else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
         "variables": _in_lines([f"{name}={printable(value)}" for name, value in selection.variables.items()]),
         "memory": [f"{framework}: {effect}" for framework, effect in effects.items()],
@@ -93,8 +97,9 @@ def _rows(situation: Situation, selection: Selection, coverage: Coverage) -> dic
 @takes(JSON)
 def status(as_json: bool) -> None:
     """Show what is in force here, and why."""
+    kernel = kernel_above(os.environ)
     with Machine() as machine:
-        situation = Situation(os.environ, machine)
+        situation = kernel.situation(os.environ, machine) if kernel else Situation(os.environ, machine)
         selection = situation.selection()
         device, lines = headline(situation, selection)
         coverage = survey_coverage(machine)
@@ -111,6 +116,7 @@ def status(as_json: bool) -> None:
                 "memory": memory_effects(
                     situation.choice, situation.environ, selection.cards, coverage.sites
                 ),
+                "kernel": kernel and {"pid": kernel.pid, "python": kernel.python, "hooked": kernel.hooked},
                 "reaches": coverage.reaches,
                 "misses": [{"name": name, "fix": command} for name, command in coverage.misses],
             }
@@ -119,6 +125,6 @@ def status(as_json: bool) -> None:
     for number, line in enumerate(lines):
         show((" " * len(device) if number else device, "bold green"), "   ", line)
     show()
-    for label, values in _rows(situation, selection, coverage).items():
+    for label, values in _rows(situation, selection, coverage, kernel).items():
         for number, value in enumerate(values):
             show((f"  {'' if number else label:<12}", "dim"), (value, "yellow" if label == "misses" else ""))

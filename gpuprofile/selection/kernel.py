@@ -3,11 +3,14 @@
 import contextlib
 import shutil
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from gpuprofile.startup.formats import read_fields
-from gpuprofile.startup.frameworks.notebook import KERNEL_VARIABLE
+from gpuprofile.hardware.machine import Machine
+from gpuprofile.selection.situation import Situation
+from gpuprofile.startup import STATE
+from gpuprofile.startup.formats import read_fields, read_record, write_record
+from gpuprofile.startup.frameworks import KERNEL_VARIABLE
+from gpuprofile.startup.values import Choice, Hold
 from gpuprofile.textfile import tilde
 
 
@@ -16,19 +19,26 @@ class Kernel(NamedTuple):
 
     pid: int
     python: str
-    prefix: str
-    script: str = ""
     hooked: bool = False
+    prefix: str = ""
+    script: str = ""
 
-    def describe(self, held: bool) -> str:
-        name = f"pid {self.pid}, {tilde(self.python)}"
+    def situation(self, environ: Mapping[str, str], machine: Machine) -> Situation:
+        """What is in force in it. With no hook, that is whatever its variables say."""
+        record = read_record(environ)
+        if not (self.hooked or record.hold):
+            kept = record.replace(hold=Hold(self.pid, Choice("mask" if record.assignments else "none")))
+            environ = {**environ, STATE: write_record(kept) or ""}
+        return Situation(environ, machine, self.prefix, script=self.script)
+
+    def describe(self, is_final: bool) -> list[str]:
         if not self.hooked:
-            return (
-                f"{name}: not hooked, so it keeps the variables that it started with (try: gpuprofile setup)"
-            )
-        if held:
-            return f"{name}: keeps this choice until it is restarted"
-        return f"{name}: follows any change until it imports a GPU framework"
+            state = "not hooked, so no stored choice reaches it (try: gpuprofile setup)"
+        elif is_final:
+            state = "keeps this choice until it is restarted"
+        else:
+            state = "follows any change until it imports a GPU framework"
+        return [f"this notebook's: pid {self.pid}, {tilde(self.python)}", state]
 
 
 def kernel_above(environ: Mapping[str, str]) -> Kernel | None:
@@ -42,12 +52,8 @@ def kernel_above(environ: Mapping[str, str]) -> Kernel | None:
         for parent in psutil.Process().parents():
             if str(parent.pid) == about.get("pid"):
                 python, prefix, script = (about.get(name, "") for name in ("python", "prefix", "script"))
-                return Kernel(parent.pid, python, prefix, script, hooked=True)
+                return Kernel(parent.pid, python, True, prefix, script)
             words = parent.cmdline()
-            if "ipykernel_launcher" in words or "ipykernel" in words:
-                python = shutil.which(words[0], path=environ.get("PATH")) or words[0]
-                folder = Path(python).parent
-                return Kernel(
-                    parent.pid, python, str(folder.parent if folder.name in ("bin", "Scripts") else folder)
-                )
+            if words[1:] and {"ipykernel_launcher", "ipykernel"} & set(words):
+                return Kernel(parent.pid, shutil.which(words[0], path=environ.get("PATH")) or words[0])
     return None

@@ -8,17 +8,17 @@ import sys
 from .. import STATE
 from ..flow import choose
 from ..formats import write_fields, write_record
+from . import KERNEL_VARIABLE
 from .watcher import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from functools import partial
     from types import ModuleType
-    from typing import Any, Callable
+    from typing import Any
 
     from ..asking import CachedResolver
     from ..program import Program
-
-KERNEL_VARIABLE = "GPUPROFILE_KERNEL"
 
 
 def look_again(program: Program, resolver: CachedResolver, repeats_notes: bool = False) -> bool:
@@ -67,8 +67,7 @@ def join_kernel(program: Program, module: ModuleType) -> None:
                 look_again(program, resolver, repeats_notes=True)  # the start's went to the server's log
         is_first_cell = False
 
-    def make_shell(make: Callable[[], Any]) -> None:
-        make()
+    def join(shell: Any) -> None:
         program.progress.is_kernel = True
         # After `%cd` to a folder with no project file, that of the notebook's own folder still counts.
         hook.script = os.path.join(_working_folder(), "notebook")
@@ -79,9 +78,11 @@ def join_kernel(program: Program, module: ModuleType) -> None:
             "script": hook.script,
         }
         os.putenv(KERNEL_VARIABLE, write_fields(about) or "")  # for `!gpuprofile status` alone
-        module.ZMQInteractiveShell.instance().events.register(
-            "pre_run_cell", lambda *_: program.guarded(before_cell)
-        )
+        shell.events.register("pre_run_cell", lambda *_: program.guarded(before_cell))
+
+    def make_shell(make: partial[None]) -> None:
+        make()
+        program.guarded(lambda: join(*make.args[:1]))
 
     wrap(module, "ZMQInteractiveShell.__init__", make_shell)
 
