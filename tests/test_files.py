@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from gpuprofile.errors import FileError
+from gpuprofile.profiles.editing import save_profile
 from gpuprofile.profiles.store import Store
 from support.rigs import need_root, program
 from support.world import MASK
@@ -274,3 +275,25 @@ def test_a_profile_named_reserved_is_said_to_reserve_nothing(world):
     assert "reserves nothing (try: gpuprofile reserve gpu:1)" in said
     said = world.gp("set", "max-gpus-per-user", "2", "--system", status=1).stderr
     assert "changes no setting (try: gpuprofile config max_gpus_per_user 2)" in said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[profiles.a]\r\n  device="gpu:0"  # not "gpu:2"\r\n',
+        '[profiles.a]\n"device" = "gpu:0"\n',
+        "[profiles.a]\ndevice = 'gpu:0' # not \"gpu:2\"\n",
+        '[profiles]\na = { memory = "50%", device = "gpu:0" }\n',
+        '[profiles]\na = "gpu:0"\n',
+        '[Profiles.A]\nDevice = "gpu:0"\n',
+        '[profiles.a]\ndevice = "gpu:0"\nnote = nan\n',
+        "[profiles.a]\ndevice = 'gpu:0' # \"gpu:0\"\n",
+    ],
+)
+def test_a_new_device_takes_the_place_of_the_old_and_of_nothing_else(tmp_path, text):
+    store = tmp_path / "config.toml"
+    store.write_bytes(text.encode())
+    save_profile(str(store), "a", {"device": "gpu:1"})
+    assert store.read_bytes().decode().replace("'", '"') == text.replace("gpu:0", "gpu:1", 1).replace(
+        "'", '"'
+    )

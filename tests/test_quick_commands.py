@@ -15,6 +15,7 @@ ALSO_WITHOUT = {
     "devices": f"{NO_FILES} gpuprofile.selection.resolver",
     "list": f"{NO_FILES} gpuprofile.selection.pool",
     "set train gpu:1": "gpuprofile.integrations.coverage",
+    "set default gpu:1": WRITING,
     "run auto -- true": NO_FILES,
     "completing": f"{NO_FILES} argparse gpuprofile.selection.resolver",
 }
@@ -24,7 +25,7 @@ COMPLETING = {"_GPUPROFILE_COMPLETE": "complete_bash", "COMP_WORDS": "gpuprofile
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="argparse imports some of them itself, for colour")
 @pytest.mark.parametrize("command", ALSO_WITHOUT)
 def test_a_quick_command_imports_nothing_slow_and_starts_the_driver_once(world, command):
-    world.default("gpu:0")
+    world.write(world.store, '[profiles.default]\ndevice = "gpu:0"\n')
     words, env = ([], COMPLETING) if command == "completing" else (command.split(), {})
     trace = world.run("python", "-v", world.installation.venv / "bin/gpuprofile", *words, env=env).stderr
     imported = set(re.findall(r"(?m)^import '([\w.]+)'", trace))

@@ -3,9 +3,9 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
-
-import tomlkit
+from functools import reduce
+from operator import getitem
+from typing import TYPE_CHECKING, Any
 
 from gpuprofile.errors import FileError
 from gpuprofile.profiles.document import VERSION, Document
@@ -14,6 +14,9 @@ from gpuprofile.profiles.locks import locked
 from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, folders, read_file
 from gpuprofile.startup.cache import cache_folder
 from gpuprofile.textfile import tilde, write_error, write_file
+
+if TYPE_CHECKING:
+    import tomlkit
 
 Table = MutableMapping[str, Any]
 
@@ -49,33 +52,68 @@ def _check_link(path: str) -> None:
         )
 
 
-@contextlib.contextmanager
-def editing(path: str, is_store: bool = True) -> Iterator[tomlkit.TOMLDocument]:
-    """The file's content, which is saved at the end if it has changed."""
-    with _writing(path, is_store):
-        if not is_store:
-            _check_link(path)
-        dangling = os.path.islink(path) and not os.path.lexists(os.path.realpath(path))
-        content = None if dangling else read_file(path, is_store)
-        if content == UNTRUSTED:
-            raise FileError(
-                f"it {UNTRUSTED}, so it would not count", origin=tilde(path), hint="chown or remove it"
-            )
-        before = Document(
-            path, f"version = {VERSION}\n".encode() if content is None and is_store else content or b""
+def _read(path: str, is_store: bool) -> tuple[bytes | str | None, Document]:
+    if not is_store:
+        _check_link(path)
+    dangling = os.path.islink(path) and not os.path.lexists(os.path.realpath(path))
+    content = None if dangling else read_file(path, is_store)
+    if content == UNTRUSTED:
+        raise FileError(
+            f"it {UNTRUSTED}, so it would not count", origin=tilde(path), hint="chown or remove it"
         )
+    new = f"version = {VERSION}\n".encode() if is_store else b""
+    return content, Document(path, new if content is None else content)
+
+
+def _encoded(before: Document, text: str) -> bytes:
+    data = before.style.mark + before.style.encode(text)
+    if len(data) > MAX_FILE:
+        raise FileError("it would grow past 1 MiB", origin=tilde(before.path), hint="remove some profiles")
+    return data
+
+
+@contextlib.contextmanager
+def editing(path: str, is_store: bool = True) -> Iterator["tomlkit.TOMLDocument"]:
+    """The file's content, which is saved at the end if it has changed."""
+    import tomlkit
+
+    with _writing(path, is_store):
+        content, before = _read(path, is_store)
         document = tomlkit.parse(before.text)
         yield document
         text = document.as_string()
         if not is_store and not text.strip() and not os.path.islink(path):
             _delete(path)
             return
-        data = before.style.mark + before.style.encode(text)
-        if len(data) > MAX_FILE:
-            raise FileError("it would grow past 1 MiB", origin=tilde(path), hint="remove some profiles")
+        data = _encoded(before, text)
         Document(path, data)  # never save what could not be read back
         if data != content:
             write_file(path, data)
+
+
+def _swap_device(path: str, is_store: bool, where: tuple[str, ...], updates: Updates) -> bool:
+    """Make the everyday edit, one device for another, without tomlkit, whose import is a fifth of a command.
+
+    False unless that is the edit, and changing the device's line changes nothing else.
+    """
+    if list(updates) != ["device"] or not updates["device"]:
+        return False
+    with _writing(path, is_store):
+        content, before = _read(path, is_store)
+        lines, at = before.text.split("\n"), (before.line_of(*where, "device") or 1) - 1
+        try:
+            start, old, end = lines[at].split('"', 2)
+            lines[at] = f'{start}"{updates["device"]}"{end}'
+            data = _encoded(before, "\n".join(lines))
+            profile = reduce(getitem, where, before.table)
+            was_the_device, profile["device"] = profile["device"] == old, updates["device"]
+            if not was_the_device or Document(path, data).table != before.table:
+                return False
+        except (ValueError, KeyError, TypeError, FileError):
+            return False
+        if data != content:
+            write_file(path, data)
+    return True
 
 
 def _delete(path: str) -> None:
@@ -92,11 +130,19 @@ def _key(table: Table, wanted: str, exact: bool = False) -> str:
     return next((key for key in table if same(key) == same(wanted)), wanted)
 
 
+def _new_table(parent: Table | None, holds_tables: bool = False) -> Table:
+    """Inline if its parent is, or with None."""
+    import tomlkit
+
+    if parent is None or isinstance(parent, tomlkit.items.InlineTable):
+        return tomlkit.inline_table()
+    return tomlkit.table(is_super_table=holds_tables or None)
+
+
 def _child(path: str, table: Table, name: str, exact: bool = False) -> Table:
     key = _key(table, name, exact)
     if key not in table:
-        inline = isinstance(table, tomlkit.items.InlineTable)
-        table[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=True)
+        table[key] = _new_table(table, holds_tables=True)
     child = table[key]
     if not isinstance(child, MutableMapping):
         raise FileError(f"{key} is not a table", origin=tilde(path), hint="mend or remove that key")
@@ -113,7 +159,7 @@ def _update(table: Table, updates: Updates) -> None:
         key = _key(table, name)
         if isinstance(value, Mapping):
             if not isinstance(table.get(key), MutableMapping):
-                table[key] = tomlkit.inline_table()
+                table[key] = _new_table(None)
             for variable, text in value.items():
                 _put(table[key], variable, text)
             value = table[key] or None
@@ -130,6 +176,8 @@ def _put(table: Table, key: str, value: object) -> None:
 
 def save_profile(path: str, name: str, updates: Updates, host: str | None = None) -> None:
     """Make or change a profile. Keys that are not named stay as they are."""
+    if not host and _swap_device(path, True, ("profiles", name), updates):
+        return
     with editing(path) as document:
         profiles = _profiles(path, document, host)
         _save(profiles, _key(profiles, name, exact=True), updates)
@@ -149,13 +197,12 @@ def save_override(path: str, folder: str, updates: Updates | None) -> None:
 
 def _save(profiles: Table, key: str, updates: Updates) -> None:
     if key not in profiles:
-        inline = isinstance(profiles, tomlkit.items.InlineTable)
-        profiles[key] = tomlkit.inline_table() if inline else tomlkit.table()
+        profiles[key] = _new_table(profiles)
     elif not isinstance(profiles[key], MutableMapping):  # the short form
         if [name for name, value in updates.items() if value is not None] == ["device"]:
             profiles[key] = updates["device"]
             return
-        table = tomlkit.inline_table()
+        table = _new_table(None)
         table["device"] = profiles[key]
         profiles[key] = table
     _update(profiles[key], updates)
@@ -175,5 +222,7 @@ def save_settings(path: str, updates: Updates) -> None:
 
 def save_choice(path: str, updates: Updates) -> None:
     """Change a project file or pin. One that is left empty is deleted."""
+    if _swap_device(path, False, (), updates):
+        return
     with editing(path, is_store=False) as document:
         _update(document, updates)
