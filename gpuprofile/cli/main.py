@@ -74,7 +74,8 @@ def main() -> "NoReturn":
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     is_run = arguments[:1] == ["run"]
     gc.set_threshold(100_000)  # imports make tens of thousands of objects, and next to no garbage
-    fork_helpers()
+    if arguments[:1] != ["batch"]:  # a sweep keeps its helper for days, and a fork is twice the size
+        fork_helpers()
     try:
         try:
             _serve(arguments)

@@ -106,7 +106,8 @@ class SweepView:
             ]
         groups = grouped(agenda.failures)
         for group in groups[:MOST_GROUPS]:
-            yield [(f"{len(group)} failed: {group[0].reason or 'with no output'}", "red")]
+            varies = " (the numbers vary)" if len({failure.reason for failure in group}) > 1 else ""
+            yield [(f"{len(group)} failed: {group[0].reason or 'with no output'}", "red"), varies]
             for result, _ in group[:MOST_OF_A_GROUP]:
                 yield [f"  status {result.status}  {agenda.journal.log_of(result.job)}  {result.job.brief}"]
         listed = sum(len(group[:MOST_OF_A_GROUP]) for group in groups[:MOST_GROUPS])

@@ -14,8 +14,9 @@ from gpuprofile.startup import MASKS
 MOST_LINES = 1000  # of one command
 LONGEST_READ = 1 << 20  # a longer line is too long to run, and is left to fail
 
-_QUOTED = r"""\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|\\."""
-_INERT = re.compile(rf"({_QUOTED}|\(\([^()]*\)\))|(?<![^\s;&|()])#[^\n]*", re.DOTALL)
+_NESTED = r"""\$\((?:"[^"]*"|[^()"])*\)"""  # inside double quotes, it may have its own
+_QUOTED = rf"""\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|{_NESTED}|(?!{_NESTED})[^"\\])*"|`[^`]*`|\\."""
+_INERT = re.compile(rf"({_QUOTED}|\(\([^()]*\)\)|\$\{{[^{{}}]*\}})|(?<![^\s;&|()])#[^\n]*", re.DOTALL)
 # Outside quotes (1), what pasting and joining files leave: a no-break space (2), marks and colour codes.
 _PASTED = re.compile(rf"({_QUOTED})|(\xa0)|[\u200b\ufeff\x1a]|\x1b\[[0-9;]*m", re.DOTALL)
 _OPENS = re.compile(
@@ -57,7 +58,7 @@ def shell_command(line: str) -> list[str]:
 
 
 def _syntax(text: str) -> str:
-    """The text with quotes and arithmetic blotted out and comments blanked, each character in its place."""
+    """The text with quotes, arithmetic and `${...}` blotted out and comments blanked, each character in its place."""
     if len(text) > LONGEST_READ:
         return ""
     return _INERT.sub(lambda match: ("_" if match[1] else " ") * len(match[0]), text)

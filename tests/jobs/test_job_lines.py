@@ -51,6 +51,7 @@ def test_a_command_is_one_job_and_leaves_the_next_alone(command):
         ("# a \\\nb", ["b"]),
         ("a &  # first try", ["a"]),
         ("a '#' >log 2>&1 &", ["a '#' >log 2>&1"]),
+        ('a "$(b "c # d")" ${e:-f #} \\\n&', ['a "$(b "c # d")" ${e:-f #}']),
         ("a &>log&", ["a &>log"]),
     ],
 )

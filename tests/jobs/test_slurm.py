@@ -148,6 +148,16 @@ def test_max_gpus_throttles_the_array_and_ctrl_c_cancels_it(slurm):
     assert not (slurm.cwd / "1.on").exists()
 
 
+def test_a_detached_array_retries_and_has_one_task_cancelled(slurm):
+    lines = f"{gated(0)}\ntest -e tried || {{ touch tried; false; }}"
+    options = ["--slurm", "--detach", "--retries", "1", "--logs", "out"]
+    sweep = slurm.gp("batch", "auto", *options, input=lines).stdout.strip()
+    has_started(slurm, 0)
+    slurm.gp("cancel", f"{sweep}.1")
+    assert "1 succeeded, 0 failed, 1 cancelled" in slurm.gp("logs", sweep, "-f").stdout
+    eventually(lambda: not slurm.queued(), 90)
+
+
 def test_a_task_that_slurm_ends_counts_as_failed(slurm):
     slurm.write("jobs.txt", gated(0))
     sweep = slurm.start("gpuprofile", "batch", "auto", "jobs.txt", "--slurm", "--logs", "out")

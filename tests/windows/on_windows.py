@@ -72,6 +72,13 @@ def test_run_gives_the_device_and_the_commands_own_status():
     run(PROGRAM, "run", "cpu", "--", "nothing-of-the-kind", status=127)
 
 
+def test_a_sweep_runs_its_lines_with_cmd_and_is_listed():
+    Path("jobs.txt").write_text(f"echo %{MASK}%\nexit 3\n")
+    assert run(PROGRAM, "batch", "cpu", "jobs.txt", status=1).startswith("1 succeeded, 1 failed")
+    sweep, good, bad = json.loads(run(PROGRAM, "jobs", "--json"))["jobs"]
+    assert (sweep["state"], run(PROGRAM, "logs", good["id"]), bad["status"]) == ("failed", "-1", 3)
+
+
 def test_spawned_workers_stay_with_their_parent():
     Path(".gpuprofile.toml").write_text('device = "gpu:1"')
     Path("train.py").write_text(
