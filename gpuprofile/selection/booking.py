@@ -94,7 +94,10 @@ class Book:
                 )
         if not self._stored:  # inline, since removing a [[table]] takes the comments after it along
             self._document[self._key] = tomlkit.array().multiline(True)
-        self._document[self._key].append(new.as_written())
+        tables = self._document[self._key]
+        if isinstance(tables, tomlkit.items.AoT):  # written by hand, perhaps with no end to its last line
+            tables[-1].add(tomlkit.nl())
+        tables.append(new.as_written())
         self._stored.append(new)
         return replaced
 

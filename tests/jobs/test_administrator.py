@@ -77,7 +77,7 @@ def test_a_reservation_that_makes_no_sense_is_refused_and_nothing_is_lost(server
 
 
 def test_a_reservation_written_by_hand_counts_and_a_damaged_one_is_reported(server):
-    server.write(server.system_store, "[[Reservations]]\nCards = [2, 5]\nuntil = 2999-01-01\n")
+    server.write(server.system_store, "[[Reservations]]\nCards = [2, 5]\nuntil = 2999-01-01")
     server.gp("reserve", "gpu:5", "--clear")
     server.gp("reserve", "gpu:0")
     assert at_once(server) == "5"
