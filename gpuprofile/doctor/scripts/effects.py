@@ -56,6 +56,7 @@ class Effects:
         self.options: dict[str, Constant] = {}  # argparse's defaults
         self.models: dict[placement.Default, tuple[str, int, int | None]] = {}  # the first call of each kind
         self.starts_a_program = False
+        self._last_start = 0  # how many steps there were when it last did
         self.named_early: list[int] = []  # the device steps whose meaning a later mask can still change
 
     def finish(self, code: str) -> None:
@@ -66,7 +67,7 @@ class Effects:
                 trace.add(
                     "cpu", line, cell=cell, name=call.partition(".")[0], detail=default.why, fix=default.fix
                 )
-        guarded, knows_both = placement.asks_first(code), "cuda" in code and "mps" in code
+        guarded, knows_both = placement.asks_first(code), placement.knows_both(code)
         uses_ollama = set(trace.imports) & set(calls.OLLAMA_CLIENTS)
         is_client = uses_ollama and not (trace.frameworks or self.starts_a_program or self.state.started)
         for at, step in enumerate(trace.steps):
@@ -151,7 +152,9 @@ class Effects:
     def start_program(self) -> None:
         """A mask that is too late for this process still reaches its children."""
         self.starts_a_program = True
-        self.trace.steps = [step for step in self.trace.steps if step.kind != "late"]
+        since = self.trace.steps[self._last_start :]
+        self.trace.steps[self._last_start :] = [step for step in since if step.kind != "late"]
+        self._last_start = len(self.trace.steps)
         self.named_early.clear()
 
     def run_shell(self, command: str | None, line: int, by: str) -> None:

@@ -2,6 +2,7 @@
 
 import abc
 import ast
+import collections
 import functools
 from collections.abc import Callable, Iterable
 
@@ -28,7 +29,7 @@ class ExpressionReader(abc.ABC):
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.effects = trace, Effects(trace)
-        self.names: dict[str, Value] = {}
+        self.names = collections.ChainMap[str, Value]()
         self.doubts = 0  # the unsure constants met so far; what is made of one is unsure too
         self.seen: set[str] = set()  # "mask" and "count", in the expression that is being watched
 

@@ -63,6 +63,7 @@ DEFAULTS = (
 _UNFORESEEABLE = re.compile(
     r"[(,] ?\*\*|\b(?:getattr|exec|importlib|subprocess)\b|(?<![.\w])eval\(|import \*"
 )
+_FINDS_ANY_GPU = re.compile(r"Trainer|[Aa]ccelerat|device_map|lightning|ultralytics|SentenceTransformer")
 _ASKS_FIRST = re.compile(r"is_available|is_built|device_count|has_mps|get_available_providers|\bplatform\b")
 
 
@@ -83,6 +84,11 @@ def default_of(call: str) -> Default | None:
 def is_certain(default: Default, code: str, imports: Collection[str]) -> bool:
     unknown = default.among and set(imports) - set(default.among) - sys.stdlib_module_names
     return not (unknown or _UNFORESEEABLE.search(code) or re.search(default.otherwise, code))
+
+
+def knows_both(code: str) -> bool:
+    """Whether it names cuda and mps, or uses something that finds either by itself."""
+    return ("cuda" in code and "mps" in code) or bool(_FINDS_ANY_GPU.search(code))
 
 
 def asks_first(code: str) -> bool:

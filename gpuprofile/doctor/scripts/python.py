@@ -88,7 +88,8 @@ class PythonReader(ExpressionReader):
                 function = Function(node, self.trace.cell, self._cards_for(node.decorator_list))
                 self.names[node.name], self.functions[function] = function, None
             case ast.ClassDef():
-                outer, context = dict(self.names), self.effects.context
+                outer, context = self.names, self.effects.context
+                self.names = outer.new_child()
                 self.effects.context = context.needing(self._cards_for(node.decorator_list))
                 self._each(node.body)
                 self.names, self.effects.context = outer, context
@@ -188,9 +189,11 @@ class PythonReader(ExpressionReader):
         condition, seen = self._watched(test) if test else (None, set())
         outer, decided = effects.context, conditions.as_test(condition)
         effects.context, otherwise = conditions.sides(outer, decided, seen)
-        state, names = effects.state, dict(self.names)
+        state, names = effects.state, self.names
+        self.names = after_one = names.new_child()
         first = one()
-        state, effects.state, names, self.names = effects.state, state, self.names, names
+        state, effects.state = effects.state, state
+        self.names = after_other = names.new_child()
         needed, effects.context = effects.context.at_least, otherwise
         second = other()
         effects.state = state.joined(effects.state)
@@ -204,10 +207,11 @@ class PythonReader(ExpressionReader):
             effects.context = outer.needing(needed if decided.holds else effects.context.at_least)
         else:
             effects.context = outer
-        for name, value in names.items():
-            if value is not self.names.get(name):
-                merged = either(value, self.names.get(name, value), bool(decided))
-                self.names[name] = None if "count" in seen and isinstance(merged, Constant) else merged
+        self.names = names
+        for name in {**after_one.maps[0], **after_other.maps[0]}:
+            value = after_one.get(name, after_other.get(name))
+            merged = either(value, after_other.get(name, value), bool(decided))
+            names[name] = None if "count" in seen and isinstance(merged, Constant) else merged
         return None if "count" in seen else either(first, second, bool(decided))
 
     def _loop(self, node: ast.For | ast.While) -> None:
@@ -229,7 +233,9 @@ class PythonReader(ExpressionReader):
             return
         outer, cell, signature = self.names, self.trace.cell, function.node.args
         parameters = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
-        self.names = outer | dict.fromkeys(p.arg for p in ast.walk(signature) if isinstance(p, ast.arg))
+        self.names = outer.new_child(
+            dict.fromkeys(p.arg for p in ast.walk(signature) if isinstance(p, ast.arg))
+        )
         self.names |= dict(zip(parameters, arguments, strict=False)) | keywords
         self.trace.cell = function.cell
         effects, callers, self.until_return = self.effects, self.until_return, None

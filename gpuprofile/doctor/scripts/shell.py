@@ -57,13 +57,16 @@ class ShellReader:
         self.exports_all = self.is_csh = self.asks_for_mask = False
         self.last_program: int | None = None
         self.ran_program = self.mask_was_used = False
-        self.text, self.flow = "", Flow("")
+        self.flow = Flow("")
+        self.serves_ollama = self.sets_vulkan = False
         self.expanded: set[str] = set()  # the variables that the script reads
         self.starts_surely, self.at_least = True, 0
 
     def read(self, text: str, first_line: int = 1, sure: bool = True, at_least: int = 0) -> None:
         """`sure` and `at_least` say whether this shell is started at all, as in `Step`."""
-        self.text, self.flow = text, Flow(text)
+        self.flow = Flow(text)
+        self.serves_ollama = bool(re.search("ollama (?:serve|start)", text))
+        self.sets_vulkan = "OLLAMA_VULKAN" in text
         self.starts_surely, self.at_least = sure, at_least
         self.expanded = set(re.findall(r"\$\{?(\w+)", text))
         self.is_csh = bool(re.match(r"#!.*csh", text))
@@ -263,10 +266,10 @@ class ShellReader:
         words = [program, *(os.path.basename(word) for word in arguments)]
         to_python = any(map(_PYTHON_PROGRAM.fullmatch, words))
         self.program_lines.add(lines[0])
-        if scope.current and (service := only_asks_a_service([program, *arguments], self.text)):
+        if scope.current and (service := only_asks_a_service([program, *arguments], self.serves_ollama)):
             scope.current.service = service
         elif scope.current and scope.current.exported:
-            if program == "ollama" and "OLLAMA_VULKAN" not in self.text and _VULKAN not in self.trace.unread:
+            if program == "ollama" and not self.sets_vulkan and _VULKAN not in self.trace.unread:
                 self.trace.unread.append(_VULKAN)
             scope.current.reached = self.mask_was_used = True
             scope.current.to_python &= to_python or "gpuprofile" in words

@@ -41,11 +41,11 @@ def misspoken(words: list[str], is_csh: bool) -> tuple[str, str] | None:
     return detail, f"write setenv {CUDA} {NUMBERS}" if is_csh else EXPORT_IT
 
 
-def only_asks_a_service(words: list[str], script: str) -> tuple[str, str] | None:
+def only_asks_a_service(words: list[str], serves_ollama: bool) -> tuple[str, str] | None:
     """`words` start at the program, which leaves the work to one that it does not start."""
     program, action = [*words, ""][:2]
     if os.path.basename(program) == "ollama" and action not in ("serve", "start"):
-        return None if re.search(r"ollama (?:serve|start)", script) else FOR_OLLAMA
+        return None if serves_ollama else FOR_OLLAMA
     if program == "systemctl" and {"start", "restart"} & set(words):
         return "a service has variables of its own", "choose for the service: gpuprofile setup --service NAME"
     return None
