@@ -25,7 +25,8 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
     ),
     option("--error", "TEXT", "Find the cause of this error message."),
     option("--python", "PATH", "Examine this Python or environment, not the one on PATH."),
-    flag("--probe", "Also import each framework and run one small operation."),
+    option("--pid", "N", "Explain why this running process has the card that it has."),
+    flag("--probe", "Also import each GPU package and run one small operation."),
     option("--save", "FILE", "Write the facts to a file, for a bug report."),
     option("--from", "FILE", "Judge saved facts instead of this machine.", dest="saved"),
     JSON,
@@ -34,6 +35,7 @@ def doctor(
     script: str | None,
     error: str | None,
     python: str | None,
+    pid: str | None,
     probe: bool,
     save: str | None,
     saved: str | None,
@@ -46,7 +48,10 @@ def doctor(
     if "" in (script, python, save, saved):
         raise UsageError("a path is empty", hint="gpuprofile doctor --help")
     script, log = _script_and_log(script, error, saved)
-    facts, unparsed = _facts(script, python, probe, saved, as_json)
+    if pid is None:
+        facts, unparsed = _facts(script, python, probe, saved, as_json)
+    else:
+        facts, unparsed = _of_process(pid, bool(script or python or probe or saved)), None
     if save is not None:
         from gpuprofile.doctor.saved import save as save_facts
 
@@ -113,6 +118,22 @@ def _facts(
         return _facts(None, python, probe, saved, as_json)[0]._replace(script=unread), error
 
 
+def _of_process(pid: str, has_other_subject: bool) -> "Facts":
+    from gpuprofile.doctor.collect.driver import DriverQuestions
+
+    if has_other_subject:
+        message = "--pid takes no script, --python, --probe or --from, since it examines what is running"
+        raise UsageError(message, hint=f"gpuprofile doctor --pid {pid[:20]}")
+    if not (pid.isascii() and pid.isdigit() and len(pid) < 20 and int(pid) > 0):
+        raise UsageError(
+            f"--pid takes a process's number, not {pid[:40]!r}", hint="gpuprofile devices lists them"
+        )
+    with closing(DriverQuestions(os.environ)) as questions:
+        from gpuprofile.doctor.collect.gather import gather_process
+
+        return gather_process(questions, int(pid))
+
+
 def _collect(script: str | None, python: str | None, probe: bool) -> "Facts":
     from gpuprofile.doctor.collect.driver import DriverQuestions
 
@@ -133,7 +154,11 @@ def _load(saved: str, script: str | None) -> "Facts":
 
 def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str, has_log: bool) -> None:
     if not has_log and all(finding.severity == "note" for finding in findings):
-        show(("Nothing wrong was found." if findings else "All clear.", "bold green"))
+        doubts = any(finding.code == "not-known" for finding in findings)
+        headline = (
+            "Nothing wrong was found in what could be checked." if doubts else "Nothing wrong was found."
+        )
+        show((headline if findings else "All clear.", "bold" if doubts else "bold green"))
         show()
     for finding in findings:
         place = [script, *([f"cell {finding.cell}"] if finding.cell else []), f"line {finding.line}: "]
@@ -147,4 +172,4 @@ def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str, h
             show("    ", (finding.command, "bold"))
         show()
     for name, text in rows:
-        show((f"  {name:<12}", "dim"), text)
+        show((f"  {name:<11} ", "dim"), text)

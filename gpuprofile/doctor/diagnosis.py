@@ -1,10 +1,24 @@
 """Follows the chain from the card to the script, and names the first broken link."""
 
+import re
 from collections.abc import Callable, Iterator
 
-from gpuprofile.doctor.checks import access, builds, driver, libraries, masks, profiles, running, scripts
+from gpuprofile.doctor.checks import (
+    access,
+    amd,
+    apple,
+    builds,
+    driver,
+    libraries,
+    masks,
+    packages,
+    process,
+    profiles,
+    running,
+    scripts,
+)
 from gpuprofile.doctor.facts import Build, Facts
-from gpuprofile.doctor.findings import CODES, USE_CPU, Finding, not_known
+from gpuprofile.doctor.findings import CODES, USE_CPU, Finding, Remedy, not_known
 from gpuprofile.doctor.scene import Scene, scene_of
 
 Check = Callable[[Scene], Iterator[Finding]]
@@ -25,14 +39,26 @@ _NVIDIA: tuple[Check, ...] = (
 )
 _OTHER_VENDORS: tuple[Check, ...] = (access.other_vendors_driver, access.permission)
 _MASKS: tuple[Check, ...] = (
+    access.wsl_abort,
     masks.chosen_cpu,
     masks.foreign_mask,
     masks.chosen_card,
     masks.overridden,
     masks.order,
     masks.jax_platform,
+    amd.integrated_first,
+    packages.directml,
+)
+_INSTALL: tuple[BuildCheck, ...] = (
+    packages.rivals,
+    builds.install,
+    packages.damage,
+    packages.plugins,
+    packages.framework,
+    packages.variant,
 )
 _FIT: tuple[BuildCheck, ...] = (
+    amd.code,
     builds.capability,
     builds.gpu_support,
     builds.driver_version,
@@ -42,7 +68,7 @@ _FIT: tuple[BuildCheck, ...] = (
     running.small_card,
 )
 # These fail a program on the CPU as well.
-_ALSO_ON_CPU = ("install-broken", "probe-failed")
+_ALSO_ON_CPU = ("install-broken", "build-mismatch", "probe-failed")
 
 
 def chain(scene: Scene) -> Iterator[Finding]:
@@ -56,12 +82,14 @@ def chain(scene: Scene) -> Iterator[Finding]:
             )
 
     if host.system == "macos" and host.processor == "arm64":
-        yield not_known("Apple's GPU has no driver or mask to check; gpuprofile doctor --probe tries it")
-        yield from of_build(builds.install, running.probe)
+        yield from of_build(*_INSTALL, apple.gpu_support, running.probe)
+        return
+    if scene.vendor == "amd" and host.wsl and not scene.cards:
+        yield from of_build(*_INSTALL, amd.on_wsl, running.probe)
         return
     for check in (*(_NVIDIA if scene.vendor == "nvidia" else _OTHER_VENDORS), *_MASKS):
         yield from check(scene)
-    yield from of_build(builds.install, builds.windows)
+    yield from of_build(*_INSTALL, builds.windows)
     yield from builds.beyond_help(scene)
     yield from of_build(*_FIT)
     yield from running.busy(scene)
@@ -82,16 +110,73 @@ def _up_to_the_cause(scene: Scene) -> Iterator[Finding]:
 
 
 def examined(facts: Facts) -> tuple[Build, ...]:
-    """The frameworks that the script imports. If it is known to import none, all."""
-    wanted = facts.script.frameworks if facts.script else ()
+    """The GPU packages that the script imports, and what they are built on. If it is seen to import none, all."""
+    script = facts.script
+    installed = [build.framework for build in facts.builds]
+    wanted = (
+        {*script.frameworks, *(name for name in script.imports if name in installed)} if script else set()
+    )
+    wanted |= {
+        build.built_on.framework for build in facts.builds if build.framework in wanted and build.built_on
+    }
     return tuple(build for build in facts.builds if build.framework in wanted or not wanted)
 
 
+def is_mostly_cpu(build: Build) -> bool:
+    """Whether people install it with no GPU in mind, as they do XGBoost or plain onnxruntime."""
+    pattern = build.row.mostly_cpu
+    return bool(pattern) and all(re.fullmatch(pattern, name) for name in build.distributions)
+
+
+def _is_bystander(facts: Facts, build: Build) -> bool:
+    """Whether the GPU is probably not wanted of it, so that what it lacks is only worth a note."""
+    if not is_mostly_cpu(build) or (facts.script and build.framework in facts.script.asks):
+        return build.optional
+    others = (other for other in examined(facts) if other != build and not other.optional)
+    return any(other.architectures or not is_mostly_cpu(other) for other in others)
+
+
+def _as_aside(finding: Finding, build: Build) -> Finding:
+    aside = (
+        "that part seems optional"
+        if build.optional
+        else f"this matters only if {build.row.title} should use the GPU"
+    )
+    return finding._replace(severity="note", evidence=(*finding.evidence, aside))
+
+
+def _of_each_build(facts: Facts) -> Iterator[Finding]:
+    """What extends a broken framework is not judged, since it must go with whatever replaces that."""
+    failed = set()
+    for build in examined(facts):
+        if build.built_on and build.built_on.framework in failed:
+            continue
+        found = list(_up_to_the_cause(scene_of(facts, build)))
+        if _is_bystander(facts, build):
+            found = [_as_aside(finding, build) for finding in found if finding.framework]
+        if any(finding.is_error for finding in found):
+            failed.add(build.framework)
+        yield from found
+
+
+def _unexamined(facts: Facts) -> Iterator[Finding]:
+    yield from map(not_known, facts.unknowns)
+    is_python = not facts.process or facts.process.is_python
+    if is_python and all(build.optional for build in facts.builds):
+        note = not_known(
+            f"no GPU package was found in {facts.python.executable}, so only the machine was checked"
+        )
+        yield note._replace(remedy=Remedy("name the Python that runs your program, with --python PATH"))
+
+
 def diagnose(facts: Facts) -> list[Finding]:
-    """The cause first. A second cause, such as another framework's, follows it as a warning."""
-    scenes = [scene_of(facts, build) for build in examined(facts)] or [scene_of(facts)]
-    found = [finding for scene in scenes for finding in _up_to_the_cause(scene)]
-    found += [*profiles.files(facts), *profiles.hook(facts)]
+    """The cause first. A second cause, such as another package's, follows it as a warning."""
+    builds = [build for build in examined(facts) if not _is_bystander(facts, build)]
+    scene = scene_of(facts, builds[0] if builds else None)
+    found = [*(() if builds else _up_to_the_cause(scene)), *_of_each_build(facts)]
+    found += [*profiles.files(facts), *profiles.hook(facts), *_unexamined(facts)]
+    if facts.process:
+        found += process.check(scene, facts.process)
     once: dict[tuple[str, str], Finding] = {}
     for finding in found:
         once.setdefault((finding.code, finding.message), finding)
@@ -100,7 +185,7 @@ def diagnose(facts: Facts) -> list[Finding]:
         finding._replace(severity="warning") if finding.is_error else finding for finding in ordered[1:]
     ]
     if facts.script:
-        ordered += scripts.check(scenes[0], facts.script)
+        ordered += scripts.check(scene, facts.script)
     if facts.env_file:
         ordered += scripts.env_file(facts, facts.env_file)
     return sorted(ordered, key=lambda finding: ("error", "warning", "note").index(finding.severity))

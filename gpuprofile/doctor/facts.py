@@ -6,14 +6,16 @@ defaults, and neither rename nor remove one.
 
 from typing import Literal, NamedTuple
 
+from gpuprofile.doctor.catalog import Package, package
 from gpuprofile.hardware.cards import Card, Driver
 
 System = Literal["linux", "windows", "macos"]
-Framework = Literal["tensorflow", "torch", "jax"]
-Backend = Literal["cuda", "rocm", "xpu", "cpu"]
+Framework = str  # a GPU package's import name
+Backend = Literal["cuda", "rocm", "xpu", "metal", "directml", "other", "cpu"]
+Manager = Literal["pip", "uv", "poetry", "pixi", "conda"]
 
 DISABLE = "GPUPROFILE_DISABLE"
-TITLES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
+TITLES = {name: package(name).title for name in ("tensorflow", "torch", "jax")}  # the frameworks proper
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 VENDOR_OF: dict[Backend | None, str] = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}
 
@@ -40,6 +42,7 @@ class Library(NamedTuple):
     version: str | None = None
     elsewhere: str | None = None  # a copy in a folder that is not searched
     others: tuple[str, ...] = ()  # the same library under another version's name
+    links_to: str | None = None  # the toolkit's stub, if the path is a link to that
 
 
 class Host(NamedTuple):
@@ -58,6 +61,7 @@ class Host(NamedTuple):
     libcuda: tuple[Library, ...] = ()  # every copy, the one that is loaded first
     nvml: tuple[Library, ...] = ()
     wsl_has_cuda: bool = False  # the Windows driver has put its library into WSL
+    rocm_has_dxg: bool = False  # librocdxg is installed, through which any ROCm runtime works under WSL
     powershell: bool = False  # on Windows, commands are for PowerShell rather than cmd
 
     @property
@@ -79,6 +83,7 @@ class Cuda(NamedTuple):
     code: int | None = None  # cuInit's
     detail: str = ""
     devices: tuple[CudaDevice, ...] = ()
+    aborts_when_hidden: bool = False  # it kills a program whose mask leaves no card
 
     @property
     def works(self) -> bool:
@@ -97,7 +102,9 @@ class Holder(NamedTuple):
 class Problem(NamedTuple):
     """Something wrong in a store, a pin, a project file or GPUPROFILE."""
 
-    kind: Literal["card", "skipped", "unused"]  # names no card; was skipped; is in no choice's way
+    kind: Literal[
+        "card", "skipped", "unused", "unread"
+    ]  # names no card; skipped; in no choice's way; no source
     message: str
     origin: str | None = None
     hint: str | None = None
@@ -134,17 +141,29 @@ class Python(NamedTuple):
     hooked: bool = True
     installer: Literal["pip", "uv"] = "pip"
     can_be_hooked: bool = True
+    manager: Manager | None = None  # of the project that the environment belongs to; pip if there is none
+    chosen_as: str = ""  # why this one is examined, if it is not the one on PATH
+    kernel: str | None = None  # the kernel.json that starts it
 
 
 class Probe(NamedTuple):
-    outcome: Literal["gpu", "cpu", "fails", "hangs", "crashes"]
+    outcome: Literal["gpu", "cpu", "imports", "fails", "hangs", "crashes"]
     stage: str = "import"  # how far it came
     devices: tuple[str, ...] = ()
     detail: tuple[str, ...] = ()
 
 
+class Base(NamedTuple):
+    """The installed framework that a package extends."""
+
+    framework: Framework
+    version: str | None = None  # None if it is not installed
+    backend: Backend | None = None
+    cuda: str | None = None
+
+
 class Build(NamedTuple):
-    """An installed framework, as its files describe it."""
+    """An installed GPU package, as its files describe it."""
 
     framework: Framework
     version: str | None = None
@@ -160,10 +179,32 @@ class Build(NamedTuple):
     libraries: tuple[Library, ...] = ()
     absent_compilers: tuple[str, ...] = ()
     probe: Probe | None = None
+    rocm: str | None = None
+    own_hsa: str | None = None  # the ROCm runtime that it carries
+    plugins: dict[str, str] = {}  # noqa: RUF012  # name to version; never changed
+    built_on: Base | None = None
+    built_against: str | None = None  # that framework's version, if it names one
+    unresolved: tuple[
+        str, ...
+    ] = ()  # a binary, and the first of the framework's symbols that it will not find
+    variants: tuple[
+        str, ...
+    ] = ()  # the CUDA versions that it has a binary for, if none of them is the wanted one
+    overwritten: bool = False  # another distribution's files have replaced the GPU build's
+    optional: bool = False  # it is not seen to need its GPU part
+    damaged: tuple[str, ...] = ()  # binaries that could not be read
+
+    @property
+    def row(self) -> Package:
+        return package(self.framework)
+
+    @property
+    def is_framework(self) -> bool:
+        return self.framework in TITLES
 
     @property
     def title(self) -> str:
-        return f"{TITLES[self.framework]} {self.version or ''}".strip()
+        return f"{self.row.title} {self.version or ''}".strip()
 
     @property
     def own_distributions(self) -> dict[str, str]:
@@ -230,7 +271,23 @@ class Script(NamedTuple):
     is_shell: bool = False
     for_scheduler: bool = False  # it is a batch script
     needs: tuple[str, ...] = ()  # the frameworks that it cannot run without
-    imports: tuple[str, ...] = ()  # the top-level names, the standard library's too
+    imports: tuple[str, ...] = ()  # top-level names, with the standard library's and catalog.with_used's
+    asks: tuple[str, ...] = ()  # see catalog.asked_in
+
+
+class Running(NamedTuple):
+    """The process of `--pid`. The setting is then the one that it would get if it were started again."""
+
+    pid: int
+    program: str | None = None
+    is_readable: bool = True  # another user's variables are not
+    is_python: bool = False
+    has_hook: bool = False
+    masks: dict[str, str] = {}  # noqa: RUF012  # those that it was started with; never changed
+    masks_are_ours: bool = False
+    kept: str | None = None  # the device that it took, where that can be seen
+    kept_source: str | None = None
+    service: str | None = None  # the systemd service that it belongs to
 
 
 class Facts(NamedTuple):
@@ -244,3 +301,5 @@ class Facts(NamedTuple):
     builds: tuple[Build, ...] = ()
     script: Script | None = None
     env_file: EnvFile | None = None
+    process: Running | None = None
+    unknowns: tuple[str, ...] = ()  # what could not be collected

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 USE_CPU = "gpuprofile set default cpu"
+TRY_IT = "gpuprofile doctor --probe tries it"
 
 # In the order of the chain. docs/doctor.md has an entry for each.
 CODES = (

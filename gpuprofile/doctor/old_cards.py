@@ -12,12 +12,14 @@ def too_old_warnings(cards: Sequence[Card], sites: Sequence[str]) -> list[str]:
     if not any(card.capability for card in cards) or not any(map(os.path.isdir, folders)):
         return []
 
-    from gpuprofile.doctor.collect.builds import read_builds
+    from gpuprofile.doctor.collect.builds import READERS, read_builds
     from gpuprofile.doctor.collect.host import SYSTEM, this_processor
     from gpuprofile.doctor.collect.loader import Loader
     from gpuprofile.doctor.collect.packages import Packages
 
-    builds = [b for b in read_builds(Packages(sites, Loader(SYSTEM, os.environ))) if b.backend == "cuda"]
+    builds = [
+        b for b in read_builds(Packages(sites, Loader(SYSTEM, os.environ)), READERS) if b.backend == "cuda"
+    ]
     if not builds:
         return []
 

@@ -12,7 +12,7 @@ from gpuprofile.doctor.collect.host import SYSTEM
 from gpuprofile.doctor.collect.loader import Loader, loaded_by
 from gpuprofile.doctor.collect.packages import Packages
 from gpuprofile.doctor.collect.setting import setting_of
-from gpuprofile.doctor.diagnosis import chain
+from gpuprofile.doctor.diagnosis import chain, is_mostly_cpu
 from gpuprofile.doctor.facts import Build, Python
 from gpuprofile.doctor.scene import scene_of
 from gpuprofile.errors import UnavailableError
@@ -22,9 +22,12 @@ from gpuprofile.startup.values import Choice
 
 def check(choice: Choice, framework: str, python: str, path: Sequence[str]) -> None:
     """Raises if the framework would not get a GPU. It runs in a helper of the importing process."""
-    loader = Loader(SYSTEM, os.environ, loaded_by(os.getppid()))
-    builds = read_builds(Packages(path, loader, python), [framework])
-    _require(choice, os.environ, os.getppid(), next(iter(builds), None), python)
+    name, loaded = framework.partition(".")[0], loaded_by(os.getppid())
+    builds = read_builds(Packages(path, Loader(SYSTEM, os.environ, loaded), python), [name])
+    build = next((build for build in builds if build.framework == name and not build.optional), None)
+    if build and is_mostly_cpu(build) and name == framework and any("libcublas" in file for file in loaded):
+        build = None  # the program has the GPU through another package
+    _require(choice, os.environ, os.getppid(), build, python, builds)
 
 
 def check_machine(choice: Choice, environ: Mapping[str, str]) -> None:
@@ -41,6 +44,7 @@ def _require(
     asker: int,
     build: Build | None = None,
     python: str = "python",
+    beside: tuple[Build, ...] = (),
 ) -> None:
     setting = setting_of(choice, environ)
     if setting.instead_of:
@@ -51,7 +55,9 @@ def _require(
     if is_cpu_worker(setting, "nvidia") and HIP not in environ and LEVEL_ZERO not in environ:
         return  # and the driver is not disturbed
     with closing(DriverQuestions(environ)) as questions:
-        facts = gather_machine(questions, asker)._replace(setting=setting, python=Python(python))
+        facts = gather_machine(questions, asker)._replace(
+            setting=setting, python=Python(python), builds=beside
+        )
     scene = scene_of(facts, build)
     if is_cpu_worker(setting, scene.vendor):
         return

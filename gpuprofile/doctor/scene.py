@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.facts import VENDOR_OF, Build, Facts
+from gpuprofile.doctor.findings import Remedy
 from gpuprofile.hardware.cards import Card, Driver, Inventory
 from gpuprofile.hardware.intel import INTEGRATED_AT
 from gpuprofile.hardware.masks import CUDA, visible_cards
@@ -75,6 +76,8 @@ def _vendor(facts: Facts, cards: tuple[Card, ...], built_for: str | None, has_bu
     if built_for not in (None, "nvidia") and built_for in [c.vendor for c in cards] + [d.vendor for d in bus]:
         return str(built_for)
     others = [card.vendor for card in cards if not card.integrated]
+    if built_for == "amd" and facts.host.wsl and not inventory.of("nvidia"):  # WSL shows no AMD device
+        return "amd"
     if inventory.of("nvidia") or inventory.nvidia_on_bus:
         return "nvidia"
     if inventory.has("nvidia") and not (others and bus):  # and not merely a driver left behind
@@ -88,3 +91,7 @@ def _vendor(facts: Facts, cards: tuple[Card, ...], built_for: str | None, has_bu
 def named(card: Card) -> str:
     """`gpu:0 (Tesla T4)`."""
     return f"{card.label} ({card.title})"
+
+
+def use(card: Card) -> Remedy:
+    return Remedy(f"use {named(card)}", f"gpuprofile set default {card.label}")

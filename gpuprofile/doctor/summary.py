@@ -1,15 +1,24 @@
 """What was found, in a few labelled lines."""
 
 from gpuprofile.doctor import tables
+from gpuprofile.doctor.checks import apple, process
 from gpuprofile.doctor.diagnosis import examined
-from gpuprofile.doctor.facts import TITLES, Build, Facts
+from gpuprofile.doctor.facts import VENDORS, Build, Facts
 from gpuprofile.doctor.findings import lines
 from gpuprofile.doctor.scene import all_cards
 from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.situation import selector_for
 
-_BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel GPUs", "cpu": "the CPU only"}
+_BACKENDS = {
+    "cuda": "CUDA",
+    "rocm": "ROCm",
+    "xpu": "Intel GPUs",
+    "metal": "Metal",
+    "directml": "DirectML",
+    "other": "another kind of GPU",
+    "cpu": "the CPU only",
+}
 
 
 def summary(facts: Facts) -> list[tuple[str, str]]:
@@ -17,6 +26,12 @@ def summary(facts: Facts) -> list[tuple[str, str]]:
     for card in all_cards(facts):
         models.setdefault(_describe_card(card), []).append(card)
     rows = [("card", f"{selector_for(cards)}  {model}") for model, cards in models.items()]
+    vendors = {card.vendor for card in all_cards(facts)}
+    rows += [
+        ("adapter", each.name or VENDORS[each.vendor])
+        for each in facts.host.bus or ()
+        if each.vendor not in vendors
+    ]
     driver, setting, python = facts.driver, facts.setting, facts.python
     if driver.version:
         rows.append(
@@ -24,17 +39,42 @@ def summary(facts: Facts) -> list[tuple[str, str]]:
         )
     if setting.device:
         rows.append(("choice", ", by ".join(lines(setting.device, setting.origin))))
-    rows.append(
-        ("Python", ", ".join(lines(python.version and tables.dotted(python.version), python.executable)))
-    )
-    rows += [(TITLES[build.framework], _describe_build(tables.completed(build))) for build in examined(facts)]
-    if not facts.builds:
-        rows.append(
-            ("framework", "this Python has no TensorFlow, PyTorch or JAX; --python PATH examines another")
+    if facts.process:
+        rows.append(("process", ", ".join(lines(f"pid {facts.process.pid}", facts.process.program))))
+        rows += [
+            ("uses", process.uses(facts, facts.process)),
+            ("because", process.because(facts, facts.process)),
+        ]
+    if not facts.process or facts.process.is_python:
+        described = lines(
+            python.version and tables.dotted(python.version), python.executable, python.chosen_as
         )
+        rows.append(("Python", ", ".join(described)))
+    for build in examined(facts):
+        if facts.host.system == "macos" and facts.host.processor == "arm64" and apple.has_metal(build):
+            build = build._replace(backend="metal")
+        rows.append((build.row.title, _describe_build(tables.completed(build))))
     if facts.script:
         rows.append(("script", facts.script.name))
-    return rows
+    return [*rows, *_coverage(facts)]
+
+
+def _coverage(facts: Facts) -> list[tuple[str, str]]:
+    builds = examined(facts)
+    titles = ", ".join(build.row.title for build in builds)
+    checked = lines(
+        "the machine" if facts.host.system == "macos" else "the cards, the driver, the masks",
+        titles and f"this Python's {titles}",
+        facts.script and "the script",
+    )
+    others = ", ".join(build.row.title for build in facts.builds if build not in builds)
+    unchecked = lines(
+        not builds and "any GPU package",
+        others and f"{others}, which the script does not import",
+        "what the script imports or starts" if facts.script else "your program (doctor SCRIPT)",
+        builds and not all(build.probe for build in builds) and "a real run in this Python (--probe)",
+    )
+    return [("checked", ", ".join(checked)), ("not checked", "; ".join(unchecked))]
 
 
 def _describe_card(card: Card) -> str:
@@ -49,12 +89,19 @@ def _describe_card(card: Card) -> str:
 
 
 def _describe_build(build: Build) -> str:
-    ran = build.probe and {"gpu": "ran on the GPU", "cpu": "ran on the CPU"}.get(build.probe.outcome)
+    ran = build.probe and {"gpu": "ran on the GPU", "cpu": "ran on the CPU", "imports": "was imported"}.get(
+        build.probe.outcome
+    )
     return ", ".join(
         lines(
             build.version or "version not known",
-            build.backend and f"built for {_BACKENDS[build.backend]} {build.cuda or ''}".strip(),
-            build.backend == "cuda" and not build.cuda and "whose version is not known",
+            build.backend
+            and f"built for {_BACKENDS[build.backend]} {build.cuda or build.rocm or ''}".strip(),
+            build.is_framework
+            and build.backend == "cuda"
+            and not build.cuda
+            and "whose version is not known",
+            *(f"with {name} {version}" for name, version in build.plugins.items()),
             build.installed_cudnn and f"with cuDNN {build.installed_cudnn}",
             ran,
         )

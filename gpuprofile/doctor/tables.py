@@ -1,28 +1,17 @@
 """The compatibility tables in `data/`, and the arithmetic of versions and compute capabilities."""
 
 import functools
-import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
 
+from gpuprofile.doctor.catalog import table as table
 from gpuprofile.doctor.facts import Build, Framework
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 Numbers = tuple[int, ...]
 Fit = Literal["runs", "ptx", "too-old", "too-new"]
-
-
-def table(name: str) -> dict[str, Any]:
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
-        return tomllib.load(file)
 
 
 @functools.cache
@@ -34,7 +23,7 @@ def numbers(version: str | None) -> Numbers:
         return ()
 
 
-CUDA, RELEASES = table("cuda"), table("releases")
+CUDA, RELEASES, ROCM = table("cuda"), table("releases"), table("rocm")
 OLDEST_CAPABILITY = numbers(CUDA["cards"]["oldest_for_frameworks"])
 NEWEST_CAPABILITY = numbers(CUDA["cards"]["newest"])
 FIRST_NARROW_CUDNN: str = CUDA["cudnn_floor"]["from"]  # the first that leaves out the older families
@@ -91,7 +80,7 @@ def cudnn_drops(cudnn: str | None, capability: Numbers) -> bool:
 def has_gpu_on_windows(framework: Framework, version: str | None) -> bool:
     if framework == "tensorflow":
         return numbers(version)[:2] <= numbers(LAST_TENSORFLOW_ON_WINDOWS)
-    return framework == "torch"
+    return framework != "jax"
 
 
 def has_cuda_extra(tensorflow: str | None) -> bool:
@@ -166,8 +155,11 @@ class Release(NamedTuple):
     takes_newest_cudnn: bool = False
 
 
-def releases(framework: Framework) -> list[Release]:
-    return [Release(**row | {"code": architectures(row["code"])}) for row in RELEASES[framework]["builds"]]
+def releases(framework: Framework, processor: str = "x86_64") -> list[Release]:
+    known = RELEASES.get(framework, {})
+    same = processor == "x86_64" or (processor == "aarch64" and known.get("same_on_arm"))
+    rows = known.get("builds" if same else f"{processor}_builds", ())
+    return [Release(**row | {"code": architectures(row["code"])}) for row in rows]
 
 
 def release_of(build: Build) -> Release | None:
@@ -194,3 +186,16 @@ def completed(build: Build) -> Build:
     own = numbers(build.cudnn)
     table_knows_more = len(own) < 2 and own == numbers(row.cudnn)[: len(own)]
     return build._replace(cuda=build.cuda or row.cuda, cudnn=row.cudnn if table_knows_more else build.cudnn)
+
+
+def ptx_fails(framework: Framework, version: str | None, capability: Numbers) -> bool:
+    """Whether the release's PTX is known not to compile for such a card."""
+    row = RELEASES.get(framework, {}).get("ptx_fails")
+    return bool(row) and within(numbers(version), row["versions"]) and capability >= numbers(row["from"])
+
+
+def cuda_of_release(build: Build) -> str | None:
+    """The major version that its row gives for this release on PyPI."""
+    return next(
+        (cuda for cuda, span in build.row.cudas.items() if within(numbers(build.version), span)), None
+    )

@@ -67,12 +67,17 @@ def _prefixes() -> Iterator[tuple[str, Path]]:
         yield f"uv {prefix.name}", prefix
 
 
-def _kernels() -> Iterator[tuple[str, Path]]:
-    """Kernels that name their Python by path. The stock one says plain `python`."""
+def kernel_folders() -> list[Path]:
+    """Jupyter's data folders. It takes a kernel from the first that has it."""
     own = Path.home() / "Library/Jupyter" if sys.platform == "darwin" else _data_home() / "jupyter"
     shared = [Path(rooted("/usr/local/share/jupyter")), Path(rooted("/usr/share/jupyter"))]
     active = [prefix / "share/jupyter" for prefix in _given("VIRTUAL_ENV") + _given("CONDA_PREFIX")]
-    for folder in [*_given("JUPYTER_PATH"), *_given("JUPYTER_DATA_DIR"), own, *active, *shared]:
+    return [*_given("JUPYTER_PATH"), *_given("JUPYTER_DATA_DIR"), own, *active, *shared]
+
+
+def _kernels() -> Iterator[tuple[str, Path]]:
+    """Kernels that name their Python by path. The stock one says plain `python`."""
+    for folder in kernel_folders():
         for kernel in _inside(folder / "kernels"):
             import json
 

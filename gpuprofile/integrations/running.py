@@ -64,19 +64,25 @@ def _programs() -> Iterator[Program]:
                 yield Program(pid, (read(f"/proc/{pid}/cmdline", 4096) or "").split("\0"), environ)
 
 
+def badge_of(pid: int) -> Choice | None:
+    """The source and the device of the choice that a Python has made final."""
+    for descriptor in listing(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            target = os.readlink(f"/proc/{pid}/fd/{descriptor}").removesuffix(" (deleted)")
+            if target.startswith(BADGE):
+                source, _, device = target.removeprefix(BADGE).partition(" ")
+                return Choice(source, device=None if device == "None" else device)
+    return None
+
+
 def _kept_choice(program: Program, is_on_a_card: bool) -> Choice | None:
     """None for a program that can still take a new one, or that has nothing to do with cards."""
     pid, _, environ = program
     record = read_record(environ)
     if record.hold:  # a job is named once, by its first process
         return record.hold.choice if record.hold.pid == pid else None
-    if "python" in os.path.basename(os.readlink(f"/proc/{pid}/exe")):
-        for descriptor in listing(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                target = os.readlink(f"/proc/{pid}/fd/{descriptor}").removesuffix(" (deleted)")
-                if target.startswith(BADGE):
-                    source, _, device = target.removeprefix(BADGE).partition(" ")
-                    return Choice(source, device=None if device == "None" else device)
+    if "python" in os.path.basename(os.readlink(f"/proc/{pid}/exe")) and (taken := badge_of(pid)):
+        return taken
     has_own_mask = any(environ.get(name) not in (None, record.ours.get(name)) for name in MASKS)
     if not is_on_a_card or has_own_mask or environ.get("GPUPROFILE"):
         return None

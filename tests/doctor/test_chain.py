@@ -5,6 +5,7 @@ import pytest
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice.releases import runnable
 from gpuprofile.doctor.facts import (
+    Build,
     BusCard,
     Cuda,
     CudaDevice,
@@ -140,7 +141,7 @@ def test_an_order_that_cuda_refuses(order):
 
 
 def test_a_mask_that_agrees_with_the_stored_choice_is_no_trouble():
-    assert judged(facts_of(setting=Setting("mask", variables={MASK: "0"}, stored="gpu:0"))).findings == []
+    assert judged(facts_of(setting=Setting("mask", variables={MASK: "0"}, stored="gpu:0"))).codes == []
 
 
 def test_a_slurm_job_without_a_gpu_is_sent_to_the_scheduler():
@@ -175,10 +176,16 @@ def test_variables_that_keep_jax_off_the_card_concern_jax_alone(variables, codes
         ((3, 7), "470.1", ("jax", "0.4.30"), "gpu-too-old", "set default cpu"),
         ((6, 1), "580.1", ("jax", "0.99.0", "13"), "gpu-too-old", "nvidia-cudnn-cu12<9.11"),
         ((8, 6), "470.1", ("tensorflow", "1.15.5", "10.0"), "gpu-too-new", "2.14"),
-        ((8, 6), "470.1", ("torch", "1.12.0", "10.2"), "gpu-too-new", "cu118"),
+        ((8, 6), "470.1", ("torch", "1.12.0", "10.2"), "gpu-too-new", "torch==1.12.0"),
         ((7, 5), "440.1", ("torch", "2.6.0+cpu"), "cpu-build", "cu102"),
         ((8, 6), "470.1", ("jax", "0.6.0"), "cpu-build", "upgrade the driver to 5"),
-        ((8, 6), "580.1", ("torch", "2.6.0+cpu"), "cpu-build", "cu130"),
+        (
+            (8, 6),
+            "580.1",
+            ("torch", "2.6.0+cpu"),
+            "cpu-build",
+            "torch==2.6.0 --index-url https://download.pytorch.org/whl/cu126",
+        ),
         ((8, 6), "575.1", ("torch", "2.14.1", "13.0"), "driver-too-old", "cu126"),
         ((6, 1), "390.1", ("tensorflow", "1.13.1", "10.0"), "driver-too-old", "410.48"),
     ],
@@ -201,7 +208,7 @@ def test_every_build_that_is_advised_passes_the_checks():
         ]:
             facts = facts_of(card(0, capability), driver=driver, cuda=cuda)
             for offer in filter(
-                None, (runnable(facts, f, capability) for f in ("tensorflow", "torch", "jax"))
+                None, (runnable(facts, Build(f), capability) for f in ("tensorflow", "torch", "jax"))
             ):
                 report = judged(
                     facts._replace(builds=(build(offer.framework, offer.version, offer.release.cuda),))
@@ -212,7 +219,7 @@ def test_every_build_that_is_advised_passes_the_checks():
 
 
 def test_ptx_is_slow_at_first_and_needs_the_toolkits_own_driver():
-    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.19.0", "12.5"),))
+    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.22.0", "12.5"),))
     assert [(f["code"], f["severity"]) for f in judged(facts).findings] == [("gpu-too-new", "warning")]
     report = judged(facts._replace(driver=Driver("works", "535.54", (12, 2))))
     assert (report.codes[0], "555" in report.findings[0]["fix"]) == ("driver-too-old", True)
@@ -282,7 +289,7 @@ def test_a_probe_that_ran_on_the_gpu_overrules_a_library_that_was_not_found():
 def test_commands_use_the_environments_own_installer():
     python = Python("~/my env/bin/python", (3, 12), installer="uv")
     found = judged(facts_of(builds=(build("jax", "0.5.3"),), python=python)).only("cpu-build")
-    assert found["fix"].endswith("uv pip install --python ~/'my env/bin/python' 'jax[cuda13]==0.11.*'")
+    assert found["fix"].endswith("uv pip install --python ~/'my env/bin/python' 'jax[cuda12]==0.5.3'")
 
 
 def test_powershell_gets_its_own_spelling():

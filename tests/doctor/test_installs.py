@@ -41,7 +41,7 @@ def test_a_pip_folder_counts_only_if_tensorflows_runpath_names_it(clinic, examin
 def test_torchvision_is_replaced_together_with_pytorch(clinic, examine):
     install.torch(clinic.site, "2.8.0+cpu")
     install.distribution(clinic.site, "torchvision", "0.23.0+cpu")
-    examine().only("cpu-build", "uninstall -y torch torchvision", "cu130 torchvision")
+    examine().only("cpu-build", "uninstall -y torch torchvision", "torch==2.8.0 torchvision==0.23.0", "cu128")
 
 
 def test_plain_tensorflow_lacks_nvidias_packages(clinic, examine):

@@ -10,7 +10,7 @@ def test_a_cpu_build_is_stopped_with_the_cause_and_the_fix(clinic):
     clinic.world.default("gpu:0", "require = true")
     install.torch(clinic.site, "2.8.0+cpu")
     done = clinic.world.python(TRAIN, status=1)
-    assert (done.stdout, "without GPU support [cpu-build]" in done.stderr, "cu130" in done.stderr) == (
+    assert (done.stdout, "without GPU support [cpu-build]" in done.stderr, "cu128" in done.stderr) == (
         "",
         True,
         True,

@@ -86,7 +86,7 @@ def test_a_framework_that_this_python_lacks_is_said_unless_it_is_optional(examin
 
 def test_json_has_the_machines_findings_when_the_script_cannot_be_parsed(world):
     done = world.gp("doctor", "--json", world.write("broken.py", "x = 1\ndef f(:"), env={MASK: "7"}, status=1)
-    cause, note = json.loads(done.stdout)["findings"]
+    cause, *_, note = json.loads(done.stdout)["findings"]
     assert (cause["code"], note["code"]) == ("mask-missing-card", "not-known")
     assert ("broken.py, line 2" in note["message"], "broken.py, line 2" in done.stderr) == (True, True)
     assert json.loads(world.gp("doctor", "--json", "broken.py", status=1).stdout)["summary"]

@@ -1,15 +1,22 @@
-"""Commands in the spelling of the examined machine's shell, installer and distribution."""
+"""Commands in the spelling of the examined machine's shell and distribution."""
 
 import re
 import shlex
 
-from gpuprofile.doctor.facts import Facts, Host
+from gpuprofile.doctor.facts import Host
 
 _DRIVER_PACKAGES = {
-    "ubuntu": "sudo ubuntu-drivers install",
-    "debian": "sudo apt install linux-headers-$(uname -r) nvidia-driver",
-    "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda",
-    "arch": "sudo pacman -S nvidia-open nvidia-utils",
+    "ubuntu": ("", "sudo ubuntu-drivers install"),
+    "debian": (
+        "first add contrib, non-free and non-free-firmware to apt's sources"
+        " (an RTX 50 needs nvidia-open, from NVIDIA's own repository)",
+        "sudo apt update && sudo apt install linux-headers-$(uname -r) nvidia-driver",
+    ),
+    "fedora": (
+        "first enable RPM Fusion's free and nonfree repositories",
+        "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda",
+    ),
+    "arch": ("", "sudo pacman -S nvidia-open nvidia-utils"),
 }
 
 
@@ -50,31 +57,18 @@ def in_turn(host: Host, *commands: str) -> str:
     return ("; " if host.powershell else " && ").join(commands)
 
 
-def pip_install(facts: Facts, *arguments: str) -> str:
-    return _pip(facts, "install", arguments)
-
-
-def pip_uninstall(facts: Facts, *names: str) -> str:
-    return _pip(facts, "uninstall", names if facts.python.installer == "uv" else ("-y", *names))
-
-
-def _pip(facts: Facts, action: str, arguments: tuple[str, ...]) -> str:
-    python, *words = (word(text, facts.host) for text in (facts.python.executable, *arguments))
-    if facts.python.installer == "uv":
-        return " ".join(["uv pip", action, "--python", python, *words])
-    if facts.host.powershell and python.startswith('"'):
-        python = f"& {python}"
-    return " ".join([python, "-m pip", action, *words])
-
-
-def install_driver(host: Host, branch: int | None = None) -> str:
-    """With a `branch`, the driver of that branch. "" where the command is not known."""
+def install_driver(host: Host, branch: int | None, needs_open: bool) -> tuple[str, str]:
+    """What to do first, and the command, or "" where that is not known. `branch` is the last for the card."""
     family = next((name for name in host.distribution.split() if name in _DRIVER_PACKAGES), None)
-    if family is None or host.wsl or host.container:
-        return ""
+    if family is None or host.wsl or host.container or (branch and family != "ubuntu"):
+        return "", ""
     if branch:
-        return f"sudo apt install nvidia-driver-{branch} && sudo reboot" if family == "ubuntu" else ""
-    return f"{_DRIVER_PACKAGES[family]} && sudo reboot"
+        return "", f"sudo apt install nvidia-driver-{branch} && sudo reboot"
+    first, command = _DRIVER_PACKAGES[family]
+    if family == "debian" and needs_open:
+        first = "Debian's own is too old for this card, so first add NVIDIA's CUDA repository"
+        command = command.replace("nvidia-driver", "nvidia-open")
+    return first, f"{command} && sudo reboot"
 
 
 def reboot(host: Host) -> str:

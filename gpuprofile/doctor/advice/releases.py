@@ -1,10 +1,11 @@
-"""The newest build of a framework that a card and a driver can run, and how to install it."""
+"""The build of a framework that a card and a driver can run, and how to install it."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstall
+from gpuprofile.doctor.advice.managers import Change, from_conda_forge, installing
 from gpuprofile.doctor.facts import TITLES, Build, Facts, Framework
 from gpuprofile.doctor.findings import USE_CPU, Remedy
 from gpuprofile.doctor.tables import Numbers, Release, dotted, major_of, numbers
@@ -15,6 +16,7 @@ class Offer(NamedTuple):
     version: str
     pythons: str
     release: Release
+    is_installed: bool = False  # it is another build of the version that is here
 
     @property
     def title(self) -> str:
@@ -29,29 +31,46 @@ def driver_runs(facts: Facts, cuda: str | None) -> bool:
     return not numbers(versions[0]) or max(map(numbers, versions)) >= floor or supported >= numbers(cuda)[:2]
 
 
-def offers(facts: Facts, framework: Framework, capability: Numbers) -> list[Offer]:
+def offers(facts: Facts, build: Build, capability: Numbers) -> list[Offer]:
     """The published builds that have code for the card, best first, whatever the driver."""
-    if facts.host.processor != "x86_64":
-        return []
+    framework, own = build.framework, (build.version or "").partition("+")[0]
 
     def rank(offer: Offer) -> tuple[object, ...]:
         cuda = numbers(offer.release.cuda)
         native = tables.fit(offer.release.code, capability) == "runs"
-        # Among one version's builds: the newest CUDA that the driver names, else the oldest.
+        # Among one version's builds: the driver's major, and the newest CUDA that it names, else the oldest.
+        same_major = cuda[:1] == (facts.driver.cuda or ())[:1]
         named = cuda <= (facts.driver.cuda or ())
         nearest = [part if named else -part for part in cuda]
-        return native, _takes_python(offer, facts), numbers(offer.version), named, nearest
+        return (
+            native,
+            offer.is_installed,
+            _takes_python(offer, facts),
+            numbers(offer.version),
+            same_major,
+            named,
+            nearest,
+        )
 
-    fitting = [
-        Offer(framework, version, pythons, release)
-        for release in tables.releases(framework)
-        if tables.support(release.code, release.cuda, capability) in ("runs", "ptx")
-        and not tables.cudnn_drops(release.cudnn, capability)
-        for version, pythons in tables.RELEASES[framework]["pythons"].items()
-        if tables.within(numbers(version), release.versions)
-        and (facts.host.system != "windows" or tables.has_gpu_on_windows(framework, version))
-    ]
-    return sorted(fitting, key=rank, reverse=True)
+    fitting = []
+    for release in tables.releases(framework, facts.host.processor):
+        runs = tables.support(release.code, release.cuda, capability) in ("runs", "ptx")
+        if runs and not tables.cudnn_drops(release.cudnn, capability):
+            fitting += [
+                Offer(framework, version, pythons, release)
+                for version, pythons in tables.RELEASES[framework]["pythons"].items()
+            ]
+            is_another = build.backend != "cuda" or release != tables.release_of(build)
+            if is_another and re.fullmatch(r"[\d.]+", own):
+                fitting.append(Offer(framework, own, "", release, is_installed=True))
+    published = (
+        offer
+        for offer in fitting
+        if tables.within(numbers(offer.version), offer.release.versions)
+        and (facts.host.system != "windows" or tables.has_gpu_on_windows(framework, offer.version))
+        and not tables.ptx_fails(framework, offer.version, capability)
+    )
+    return sorted(published, key=rank, reverse=True)
 
 
 def _takes_python(offer: Offer, facts: Facts) -> bool:
@@ -59,7 +78,7 @@ def _takes_python(offer: Offer, facts: Facts) -> bool:
     python, known = facts.python.version, tables.RELEASES[offer.framework]["pythons"]
     is_newest = offer.version == max(known, key=numbers)
     span = offer.pythons.partition("-")[0] + "-99" if is_newest else offer.pythons
-    return python is None or tables.within(python, span)
+    return python is None or offer.is_installed or tables.within(python, span)
 
 
 def driver_needed(
@@ -72,21 +91,28 @@ def driver_needed(
     return None if driver_runs(facts, cuda) else tables.driver_floor(cuda, facts.host.has_windows_driver)
 
 
-def runnable(facts: Facts, framework: Framework, capability: Numbers) -> Offer | None:
-    fitting = offers(facts, framework, capability)
+def runnable(facts: Facts, build: Build, capability: Numbers) -> Offer | None:
+    fitting = offers(facts, build, capability)
     return next(
         (o for o in fitting if not driver_needed(facts, o.release.code, o.release.cuda, capability)), None
     )
 
 
 def better_build(facts: Facts, build: Build, capability: Numbers | None) -> Remedy:
-    title = TITLES[build.framework]
-    if not capability or facts.host.processor != "x86_64" or capability > tables.NEWEST_CAPABILITY:
+    title = build.row.title
+    fitting = offers(facts, build, capability) if capability else []
+    if not build.is_framework:
+        return Remedy(f"install a release of {title} that has code for this card, or compile one")
+    if dotted(capability or ()) in tables.CUDA["cards"]["jetson"]:
+        return Remedy(
+            f"install NVIDIA's build of {title} for this Jetson's JetPack; PyPI's have no code for it"
+        )
+    is_known = facts.host.processor == "x86_64" or fitting
+    if not (capability and is_known) or capability > tables.NEWEST_CAPABILITY:
         return Remedy(f"which build suits this machine is not known: see {title}'s installation guide")
-    fitting = offers(facts, build.framework, capability)
     if not fitting:
         return Remedy(f"no {title} build that doctor knows can use this card, so use the CPU", USE_CPU)
-    offer = runnable(facts, build.framework, capability)
+    offer = runnable(facts, build, capability)
     if offer is None:
         floor = driver_needed(facts, fitting[0].release.code, fitting[0].release.cuda, capability)
         advice, command = install(facts, build, fitting[0], capability)
@@ -106,38 +132,57 @@ def install(facts: Facts, build: Build, offer: Offer, capability: Numbers) -> Re
         advice += ", which needs no CUDA toolkit"
     if not _takes_python(offer, facts):
         advice += f", in a new environment with Python {offer.pythons.replace('-', ' to ')}"
-        facts = facts._replace(python=facts.python._replace(executable="python"))
+        facts = facts._replace(python=facts.python._replace(executable="python", manager="pip"))
         build = Build(build.framework)
+    elif build.from_conda and build.backend == "cpu" and offer.is_installed:
+        return conda_gpu_build(facts, build)
     elif build.from_conda:
         advice = f"remove conda's build, and {advice}"
-    arguments = requirements(offer.framework, f"{offer.version}.*", release.cuda)
+    change = cuda_build(offer.framework, offer.version + ("" if offer.is_installed else ".*"), release.cuda)
     if release.takes_newest_cudnn and tables.cudnn_drops(tables.FIRST_NARROW_CUDNN, capability):
-        arguments.append(older_cudnn(release.cuda))
-    upgrades = offer.framework != "torch" and "-gpu" not in arguments[0]
+        change = change._replace(add=[*change.add, older_cudnn(release.cuda)])
+    upgrades = offer.framework != "torch" and "-gpu" not in change.add[0]
     in_place = upgrades and set(build.own_distributions) <= {"tensorflow", "jax", "jaxlib"}
-    return Remedy(advice, pip_install(facts, *arguments) if in_place else replace(facts, build, arguments))
+    return installing(facts, advice, change if in_place else in_place_of(build, change))
 
 
-def replace(facts: Facts, build: Build, arguments: list[str]) -> str:
+def conda_gpu_build(facts: Facts, build: Build) -> Remedy:
+    """conda's solver picks the CUDA that the driver runs."""
+    wanted = build.row.conda.format(version=dotted(numbers(build.version)[:2]) + ".*")
+    cuda = dotted(facts.driver.cuda or ())
+    return from_conda_forge(facts, f"install conda-forge's CUDA build of {build.row.title}", [wanted], cuda)
+
+
+def in_place_of(build: Build, change: Change) -> Change:
     """pip takes `torch+cpu` for `torch`, and leaves a folder's other owners alone, so all go first."""
     old = [] if build.from_conda else sorted(build.own_distributions)
-    arguments = [*arguments, *(name for name in old if name in ("torchvision", "torchaudio"))]
-    return in_turn(facts.host, *([pip_uninstall(facts, *old)] if old else []), pip_install(facts, *arguments))
+    keeps_version = change.add[0].partition("==")[2] == (build.version or "").partition("+")[0]
+    companions = [
+        f"{name}=={build.distributions[name].partition('+')[0]}" if keeps_version else name
+        for name in old
+        if name in ("torchvision", "torchaudio")
+    ]
+    return change._replace(add=[*change.add, *companions], remove=old)
 
 
-def requirements(framework: Framework, version: str | None, cuda: str | None) -> list[str]:
-    """pip's arguments for a CUDA build. `version` may end in `.*`."""
+def torch_index(kind: str) -> str:
+    """For `cu126`, `xpu` or the like."""
+    return f"{tables.RELEASES['torch']['index']}{kind}"
+
+
+def cuda_build(framework: Framework, version: str | None, cuda: str | None) -> Change:
+    """`version` may end in `.*`."""
     public = (version or "").partition("+")[0]
     pin, release = f"=={public}" if public else "", public.removesuffix(".*")
     if framework == "torch":
-        index = tables.RELEASES["torch"]["index"] + "cu" + dotted(numbers(cuda)[:2]).replace(".", "")
-        return [f"torch{pin}", *(["--index-url", index] if cuda else [])]
+        index = torch_index("cu" + dotted(numbers(cuda)[:2]).replace(".", ""))
+        return Change([f"torch{pin}"], index_url=index if cuda else "")
     if framework == "jax":
-        return [f"jax[cuda{major_of(cuda) or 12}]{pin}"]
+        return Change([f"jax[cuda{major_of(cuda) or 12}]{pin}"])
     if not release or tables.has_cuda_extra(release):
-        return [f"tensorflow[and-cuda]{pin}"]
+        return Change([f"tensorflow[and-cuda]{pin}"])
     plain = numbers(release) >= numbers(tables.RELEASES["tensorflow"]["plain_name_has_cuda"])
-    return [f"tensorflow{'' if plain else '-gpu'}{pin}"]
+    return Change([f"tensorflow{'' if plain else '-gpu'}{pin}"])
 
 
 def older_cudnn(cuda: str | None) -> str:
@@ -152,11 +197,16 @@ def first_with_code(framework: Framework, capability: Numbers) -> str | None:
 
 
 def other_vendors_build(facts: Facts, build: Build, vendor: str) -> Remedy:
-    """No table covers AMD's and Intel's builds, so only a name is given, or an index that has no version."""
-    title = TITLES[build.framework]
-    if build.framework == "torch" and vendor == "intel":
-        index = tables.RELEASES["torch"]["index"] + "xpu"
-        return Remedy("install PyTorch's XPU build", replace(facts, build, ["torch", "--index-url", index]))
+    """Only PyTorch has an index for AMD's and Intel's cards. For the rest, a name is given."""
+    title = build.row.title
+    if build.framework == "torch":
+        kind, index = (
+            ("PyTorch's XPU build", "xpu")
+            if vendor == "intel"
+            else ("a ROCm build of PyTorch", tables.ROCM["index"])
+        )
+        change = in_place_of(build, Change(["torch"], index_url=torch_index(index)))
+        return installing(facts, f"install {kind}", change)
     if vendor == "intel":
         extension = "TensorFlow" if build.framework == "tensorflow" else "OpenXLA"
         return Remedy(f"install Intel Extension for {extension}, in the version made for this {title}")

@@ -9,6 +9,7 @@ from gpuprofile.doctor.scene import Scene
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 ASK_FOR_A_GPU = Remedy("ask the scheduler for a GPU; with Slurm", "srun --gres=gpu:1 COMMAND")
+STUB_CODE = 34  # from cuInit
 _NVML_BLOCKED, _NVML_UNKNOWN = 17, 999
 _TOOLKIT = "the host needs the NVIDIA Container Toolkit, and no driver belongs inside"
 _PASS_NVIDIA = {
@@ -35,7 +36,7 @@ def bus_lines(devices: list[BusCard]) -> list[str]:
 
 
 def is_stub(library: Library) -> bool:
-    return "/stubs/" in (library.path or "")
+    return "/stubs/" in (library.links_to or library.path or "")
 
 
 def stub_comes_first(host: Host) -> bool:
@@ -124,7 +125,7 @@ def container(scene: Scene) -> Iterator[Finding]:
 
 def wsl(scene: Scene) -> Iterator[Finding]:
     facts, host = scene.facts, scene.facts.host
-    if not host.wsl or facts.cuda.works:
+    if not host.wsl or facts.cuda.works or facts.cuda.code == STUB_CODE:
         return
     first = next((library.path or "" for library in host.libcuda if not is_stub(library)), None)
     kernel = lines(host.kernel and f"kernel {host.kernel}")
@@ -157,6 +158,18 @@ def wsl(scene: Scene) -> Iterator[Finding]:
     elif host.wsl_has_cuda and first is None:
         remedy = Remedy("put it on the loader's path", search_first([WSL_LIBRARIES], host))
         yield Finding("wsl-setup", f"the loader does not search {WSL_LIBRARIES}", kernel, remedy)
+
+
+def wsl_abort(scene: Scene) -> Iterator[Finding]:
+    if scene.facts.cuda.aborts_when_hidden:
+        advice = "let the program see the card, and tell it to use the CPU in its own options"
+        yield Finding(
+            "wsl-setup",
+            "this WSL driver aborts a program that starts CUDA while every card is hidden",
+            ("CUDA was started with the mask -1, and crashed; such a program reports a double free",),
+            Remedy(advice, "gpuprofile run gpu -- COMMAND"),
+            "warning",
+        )
 
 
 def permission(scene: Scene) -> Iterator[Finding]:

@@ -1,51 +1,44 @@
-"""The installed framework: whole, built for a GPU, and built for this card and this driver."""
+"""An installed GPU package: whole, built for a GPU, and built for this card and this driver."""
 
 from collections.abc import Iterator, Sequence
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice import releases
-from gpuprofile.doctor.advice.commands import in_turn, pip_install, pip_uninstall
-from gpuprofile.doctor.facts import TITLES, VENDOR_OF, VENDORS, Build, Facts
-from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
-from gpuprofile.doctor.scene import Scene, named
+from gpuprofile.doctor.advice import packages, releases
+from gpuprofile.doctor.advice.managers import Change, installing, manager_of
+from gpuprofile.doctor.checks.packages import installed
+from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, Build, Facts
+from gpuprofile.doctor.findings import TRY_IT, USE_CPU, Finding, Remedy, lines, not_known
+from gpuprofile.doctor.scene import Scene, named, use
 from gpuprofile.doctor.tables import Numbers, dotted, major_of, numbers
 from gpuprofile.hardware.cards import Card
 
 # `tensorflow` is an empty shell that pulls these in on some systems.
 _TENSORFLOW_DELIVERIES = {"tensorflow-intel", "tensorflow-cpu-aws", "tensorflow-macos"}
 _TENSORFLOW_LISTS_FROM = (3, 5)
-_TRY_IT = "gpuprofile doctor --probe tries it"
 
 
 def _capability(scene: Scene) -> Numbers | None:
     return next((card.capability for card in scene.visible), None)
 
 
-def _installed(build: Build) -> str:
-    return ", ".join(f"{name} {version}" for name, version in sorted(build.own_distributions.items()))
-
-
 def install(scene: Scene, build: Build) -> Iterator[Finding]:
     facts, own = scene.facts, build.own_distributions
-    installed = _installed(build)
     if build.absent:
-        evidence = lines(f"missing: {', '.join(build.absent)}", installed and f"installed: {installed}")
-        remedy = Remedy("install it again", _reinstall(scene, build, build.version))
+        evidence = lines(f"missing: {', '.join(build.absent)}", installed(build))
+        remedy = _reinstall(scene, build, build.version, "install it again")
         yield Finding("install-broken", f"{build.title} is only half installed", evidence, remedy)
     elif build.framework == "tensorflow" and _share_a_folder(build):
         version = own.get("tensorflow-gpu", build.version)
         yield Finding(
             "install-broken",
             "several TensorFlow distributions have written into one folder",
-            lines(
-                f"installed: {installed}", build.backend == "cpu" and "the files on disk are the CPU build's"
-            ),
-            Remedy("uninstall them all, then install only the GPU one", _reinstall(scene, build, version)),
+            lines(installed(build), build.backend == "cpu" and "the files on disk are the CPU build's"),
+            _reinstall(scene, build, version, "uninstall them all, then install only the GPU one"),
             blocks=build.backend != "cuda",
         )
     elif build.framework == "jax" and (why := _jax_parts_differ(build)):
-        remedy = Remedy("install them together", _reinstall(scene, build, own.get("jax")))
-        yield Finding("install-broken", why, (f"installed: {installed}",), remedy)
+        remedy = _reinstall(scene, build, own.get("jax"), "install them together")
+        yield Finding("install-broken", why, lines(installed(build)), remedy)
     cudnns = sorted(name for name in build.distributions if name.startswith("nvidia-cudnn"))
     if len(cudnns) > 1 and build.backend == "cuda":
         wanted = f"nvidia-cudnn-cu{major_of(build.cuda)}"
@@ -53,10 +46,7 @@ def install(scene: Scene, build: Build) -> Iterator[Finding]:
         yield Finding(
             "install-broken",
             f"{' and '.join(cudnns)} overwrite each other, so {build.title} may get the wrong cuDNN",
-            remedy=Remedy(
-                "keep one CUDA version to an environment",
-                in_turn(facts.host, pip_uninstall(facts, *cudnns), pip_install(facts, pinned)),
-            ),
+            remedy=installing(facts, "keep one CUDA version to an environment", Change([pinned], cudnns)),
             severity="warning",
         )
 
@@ -80,19 +70,20 @@ def _jax_parts_differ(build: Build) -> str | None:
     return None
 
 
-def _reinstall(scene: Scene, build: Build, version: str | None) -> str:
+def _reinstall(scene: Scene, build: Build, version: str | None, advice: str) -> Remedy:
+    facts = scene.facts
     if build.from_conda:
-        return (
-            f"conda install --force-reinstall {'pytorch' if build.framework == 'torch' else build.framework}"
-        )
-    on_windows = scene.facts.host.system == "windows" and not tables.has_gpu_on_windows(
-        build.framework, version
-    )
-    if scene.vendor != "nvidia" or on_windows:
+        command = "pixi reinstall" if manager_of(facts) == "pixi" else "conda install --force-reinstall"
+        return Remedy(advice, f"{command} {'pytorch' if build.framework == 'torch' else build.framework}")
+    on_windows = facts.host.system == "windows" and not tables.has_gpu_on_windows(build.framework, version)
+    if scene.vendor != "nvidia" or on_windows or not build.is_framework:
         wanted = [f"{name}=={version}" for name, version in list(build.own_distributions.items())[:1]]
+        change = Change(wanted or [build.framework])
     else:
-        wanted = releases.requirements(build.framework, version, build.cuda)
-    return releases.replace(scene.facts, build, wanted or [build.framework])
+        change = releases.cuda_build(build.framework, version, build.cuda)
+    return installing(
+        facts, advice, releases.in_place_of(build, change._replace(again=manager_of(facts) == "uv"))
+    )
 
 
 def windows(scene: Scene, build: Build) -> Iterator[Finding]:
@@ -105,7 +96,7 @@ def windows(scene: Scene, build: Build) -> Iterator[Finding]:
     remedy = Remedy("move to WSL 2, where it does", "wsl --install")
     if capability and capability < tables.OLDEST_CAPABILITY:
         remedy = Remedy("this card is too old for it under WSL as well, so use the CPU", USE_CPU)
-    elif capability and (offer := releases.runnable(facts, build.framework, capability)):
+    elif capability and (offer := releases.runnable(facts, build, capability)):
         advice, command = releases.install(facts, build, offer, capability)
         remedy = Remedy(f"move to WSL 2 (wsl --install), or {advice}", command)
     why = "it has no CUDA build there"
@@ -145,7 +136,13 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
     capability, code = card.capability, code_of(facts, build)
     if not capability:
         return None
+    if capability < numbers(floor := build.row.oldest_capability.get(major_of(build.version))):
+        remedy = Remedy(f"do without {build.row.title} on this card")
+        why = (_capability_line(card), f"it needs {floor} or more")
+        return Finding("gpu-too-old", f"{named(card)} is too old for {build.title}", why, remedy)
     support = tables.support(code, build.cuda, capability)
+    if support == "ptx" and tables.ptx_fails(build.framework, build.version, capability):
+        support = "too-new"
     built_for = f"the build has code for {' '.join(code)}" if code else None
     evidence = lines(_capability_line(card), built_for, build.cuda and f"it is built for CUDA {build.cuda}")
     if support == "too-old":
@@ -156,7 +153,11 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
         )
     if support == "too-new":
         first = releases.first_with_code(build.framework, capability)
-        evidence += lines(first and f"the first build with code for it is {first}")
+        evidence += lines(
+            first and f"the first build with code for it is {first}",
+            tables.ptx_fails(build.framework, build.version, capability)
+            and "its PTX fails on this card, as CUDA_ERROR_INVALID_PTX",
+        )
         remedy = releases.better_build(facts, build, capability)
         return Finding("gpu-too-new", f"{named(card)} is too new for {build.title}", evidence, remedy)
     if tables.cudnn_drops(cudnn := build.installed_cudnn, capability):
@@ -166,13 +167,13 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
             (evidence[0], f"cuDNN dropped such cards in {tables.FIRST_NARROW_CUDNN}"),
             releases.better_build(facts, build, capability)
             if tables.cudnn_drops(build.cudnn, capability)
-            else Remedy("install an earlier cuDNN", pip_install(facts, releases.older_cudnn(build.cuda))),
+            else installing(facts, "install an earlier cuDNN", Change([releases.older_cudnn(build.cuda)])),
         )
     if support == "ptx":
         message = (
             f"{build.title} has no machine code for {named(card)}, so its first start compiles for minutes"
         )
-        offer = releases.runnable(facts, build.framework, capability)
+        offer = releases.runnable(facts, build, capability)
         native = offer and tables.fit(offer.release.code, capability) == "runs"
         newer = releases.better_build(facts, build, capability) if native else None
         return Finding("gpu-too-new", message, evidence, newer, "warning")
@@ -182,7 +183,7 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
 def capability(scene: Scene, build: Build) -> Iterator[Finding]:
     """A program runs on its first card, so a misfit further down is only a warning."""
     facts, cards = scene.facts, scene.visible
-    if build.backend != "cuda" or scene.vendor != "nvidia":
+    if scene.vendor != "nvidia" or not (build.backend == "cuda" or build.row.oldest_capability):
         return
     if build.framework == "tensorflow":
         cards = [card for card in cards if (card.capability or (9,)) >= _TENSORFLOW_LISTS_FROM] or cards
@@ -190,14 +191,14 @@ def capability(scene: Scene, build: Build) -> Iterator[Finding]:
         if found := unfit(facts, build, card):
             fitting = (c for c in scene.seen_under({}) if not ((f := unfit(facts, build, c)) and f.is_error))
             if found.is_error and (good := next(fitting, None)):
-                found = found._replace(remedy=_use(good))
+                found = found._replace(remedy=use(good))
             yield found if card == cards[0] else found._replace(severity="warning")
-    if not scene.has_run_on_gpu and cards and not (code_of(facts, build) and cards[0].capability):
-        yield not_known(f"whether {build.title} has code for {named(cards[0])} is not known; {_TRY_IT}")
-
-
-def _use(card: Card) -> Remedy:
-    return Remedy(f"use {named(card)}", f"gpuprofile set default {card.label}")
+    if (
+        not (scene.has_run_on_gpu or build.row.compiles)
+        and cards
+        and not (code_of(facts, build) and cards[0].capability)
+    ):
+        yield not_known(f"whether {build.title} has code for {named(cards[0])} is not known; {TRY_IT}")
 
 
 def one_of_each(cards: Sequence[Card]) -> list[Card]:
@@ -212,27 +213,30 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
     facts, built_for, cards = scene.facts, VENDOR_OF.get(build.backend), scene.visible
     if scene.has_run_on_gpu or not cards or built_for == scene.vendor == "nvidia":
         return
-    if build.backend is None or built_for == scene.vendor:
-        yield not_known(f"whether {build.title} can use {named(cards[0])} is not known; {_TRY_IT}")
+    if built_for == scene.vendor == "amd" or (build.backend is None and (build.built_on or build.damaged)):
         return
-    if scene.vendor == "nvidia":
+    if built_for == scene.vendor or not (built_for or build.backend == "cpu"):
+        yield not_known(f"whether {build.title} can use {named(cards[0])} is not known; {TRY_IT}")
+        return
+    if not build.is_framework:
+        remedy = packages.gpu_build(facts, build, scene.vendor)
+    elif scene.vendor == "nvidia":
         remedy = releases.better_build(facts, build, cards[0].capability)
     else:
         remedy = releases.other_vendors_build(facts, build, scene.vendor)
     if suited := next((card for card in facts.cards if card.vendor == built_for and card.usable), None):
-        remedy = _use(suited)
+        remedy = use(suited)
     if remedy.command == USE_CPU:
-        message = f"{named(cards[0])} is too old for every GPU build of {TITLES[build.framework]}"
+        message = f"{named(cards[0])} is too old for every GPU build of {build.row.title}"
         yield Finding("gpu-too-old", message, (_capability_line(cards[0]),), remedy)
         return
-    installed = _installed(build)
     yield Finding(
         "cpu-build",
         f"{build.title} is built for {VENDORS[built_for]} cards only"
         if built_for
         else f"{build.title} is built without GPU support",
         lines(
-            installed and f"installed: {installed}",
+            installed(build),
             build.framework == "jax" and not built_for and "there is no GPU plugin beside jaxlib",
             f"the card is {named(cards[0])}",
         ),
@@ -245,8 +249,10 @@ def driver_version(scene: Scene, build: Build) -> Iterator[Finding]:
     if build.backend != "cuda" or scene.vendor != "nvidia" or scene.has_run_on_gpu:
         return
     floor = tables.driver_floor(build.cuda, facts.host.has_windows_driver)
+    if not build.cuda and (build.built_on or build.row.compiles):  # the CUDA beside it decides
+        return
     if not (floor and numbers(facts.driver.version)):
-        yield not_known(f"whether this driver is new enough for {build.title} is not known; {_TRY_IT}")
+        yield not_known(f"whether this driver is new enough for {build.title} is not known; {TRY_IT}")
         return
     needed = releases.driver_needed(facts, code_of(facts, build), build.cuda, capability)
     if needed is None:
@@ -256,9 +262,12 @@ def driver_version(scene: Scene, build: Build) -> Iterator[Finding]:
         why += " to compile its code for this card"
     where = " in Windows" if facts.host.wsl else " on the host" if facts.host.container else ""
     remedy = Remedy(f"upgrade the driver{where} to {needed} or later")
-    if capability and (offer := releases.runnable(facts, build.framework, capability)):
+    if capability and (offer := releases.runnable(facts, build, capability)):
         advice, command = releases.install(facts, build, offer, capability)
         remedy = Remedy(f"{remedy.advice}, or {advice}", command)
+    elif facts.driver.cuda and (wanted := packages.for_cuda(build, str(facts.driver.cuda[0]))):
+        advice = f"{remedy.advice}, or install its build for CUDA {facts.driver.cuda[0]}"
+        remedy = installing(facts, advice, Change([wanted], sorted(build.distributions)))
     yield Finding(
         "driver-too-old", f"driver {facts.driver.version} is too old for {build.title}", (why,), remedy
     )

@@ -4,14 +4,21 @@ import ntpath
 from collections.abc import Iterator
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice.commands import install_driver, reboot, stop_searching
-from gpuprofile.doctor.checks.access import bus_lines, is_stub, lacks_libraries, on_bus, stub_comes_first
+from gpuprofile.doctor.advice.commands import install_driver, reboot, stop_searching, word
+from gpuprofile.doctor.checks.access import (
+    STUB_CODE,
+    bus_lines,
+    is_stub,
+    lacks_libraries,
+    on_bus,
+    stub_comes_first,
+)
 from gpuprofile.doctor.facts import Facts, Host
 from gpuprofile.doctor.findings import USE_CPU, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene
 from gpuprofile.doctor.tables import Family, numbers
 
-_STUB, _NO_DEVICE, _BAD_DEVICE, _NOT_READY, _MISMATCH, _NO_COMPAT, _UNKNOWN = 34, 100, 101, 802, 803, 804, 999
+_NO_DEVICE, _BAD_DEVICE, _NOT_READY, _MISMATCH, _NO_COMPAT, _UNKNOWN = 100, 101, 802, 803, 804, 999
 _NVML_LOST = (15, 16)
 _KEYS = {"ubuntu": "/var/lib/shim-signed/mok/MOK.der", "fedora": "/etc/pki/akmods/certs/public_key.der"}
 _KERNEL_LOG = "sudo dmesg | grep -E 'NVRM|nvidia'"
@@ -42,7 +49,8 @@ def _get_driver(host: Host) -> Remedy:
         )
     branch = family.last_driver if family else None
     which = f" of branch {branch}, the last for this card," if branch else ""
-    return Remedy(f"install the NVIDIA driver{which} and reboot", install_driver(host, branch))
+    first, command = install_driver(host, branch, bool(family and family.open_module_only))
+    return Remedy("; ".join(lines(f"install the NVIDIA driver{which} and reboot", first)), command)
 
 
 def missing(scene: Scene) -> Iterator[Finding]:
@@ -210,13 +218,22 @@ def lost(scene: Scene) -> Iterator[Finding]:
 
 def stub(scene: Scene) -> Iterator[Finding]:
     facts, host = scene.facts, scene.facts.host
-    if facts.cuda.works or not (facts.cuda.code == _STUB or stub_comes_first(host)):
+    if facts.cuda.works or not (facts.cuda.code == STUB_CODE or stub_comes_first(host)):
         return
     copies = (
-        host.nvml if facts.cuda.code != _STUB and not any(map(is_stub, host.libcuda[:1])) else host.libcuda
+        host.nvml
+        if facts.cuda.code != STUB_CODE and not any(map(is_stub, host.libcuda[:1]))
+        else host.libcuda
     )
     paths = [library.path or "" for library in copies]
     folder = ntpath.dirname(paths[0]) if paths else "stubs"
+    remedy = Remedy(
+        f"take {folder} off LD_LIBRARY_PATH; it is only for linking", stop_searching(folder, host)
+    )
+    if copies and copies[0].links_to and "/stubs" not in folder:
+        remedy = Remedy(
+            f"remove that link to {copies[0].links_to}", f"sudo rm {word(paths[0], host)} && sudo ldconfig"
+        )
     yield Finding(
         "libcuda-stub",
         "the CUDA toolkit's stub is loaded in place of the driver",
@@ -225,7 +242,7 @@ def stub(scene: Scene) -> Iterator[Finding]:
             paths[1:] and f"the real one is {paths[1]}",
             _cuinit(facts),
         ),
-        Remedy(f"take {folder} off LD_LIBRARY_PATH; it is only for linking", stop_searching(folder, host)),
+        remedy,
     )
 
 

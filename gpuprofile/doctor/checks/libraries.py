@@ -1,17 +1,21 @@
 """The files that a CUDA build loads: found where it looks, and new enough."""
 
+import json
 import ntpath
 import re
+import sys
 from collections.abc import Iterator
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.advice import releases
-from gpuprofile.doctor.advice.commands import pip_install, search_first, stop_searching
+from gpuprofile.doctor.advice import packages, releases
+from gpuprofile.doctor.advice.commands import search_first, stop_searching
+from gpuprofile.doctor.advice.managers import Change, from_conda_forge, installing, manager_of
 from gpuprofile.doctor.facts import Build, Facts, Library
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
 from gpuprofile.doctor.tables import dotted, major_of, numbers
 
+_LOAD_NO_CUDA = ("numpy", "onnx", "PIL", "cv2")
 _NEEDS_NVML_FROM = (2, 22)  # TensorFlow
 
 
@@ -19,7 +23,12 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
     facts = scene.facts
     if scene.has_run_on_gpu or scene.vendor != "nvidia" or build.backend != "cuda":
         return
-    if absent := [library for library in build.libraries if not library.path]:
+    absent = [library for library in build.libraries if not library.path]
+    if absent and not build.is_framework and all(map(_is_pips, absent)) and _may_be_lent(facts, build):
+        yield from _lent(facts, build, absent)
+    elif other := _other_cuda(build, absent):
+        yield _built_for_other_cuda(facts, build, absent, other)
+    elif absent:
         evidence = [
             f"{library.elsewhere} is in a folder that this build does not search"
             if library.elsewhere
@@ -44,33 +53,113 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
         yield Finding("library-missing", f"{build.title} lists no GPU without libnvidia-ml.so.1", (), remedy)
 
 
+def _is_pips(library: Library) -> bool:
+    return bool(re.search(r"[\\/](?:nvidia[\\/]\w+|torch)[\\/](?:lib|bin)[\\/]", library.elsewhere or ""))
+
+
+def _lenders(facts: Facts) -> list[Build]:
+    """The frameworks that load pip's libraries, which then serve whatever else the program imports."""
+    return [build for build in facts.builds if build.is_framework and build.backend == "cuda"]
+
+
+def _may_be_lent(facts: Facts, build: Build) -> bool:
+    """False if nothing here could load them, or the script is seen to do nothing that would."""
+    script, preload = facts.script, build.row.preload
+    if script and preload and build.framework in script.imports and preload not in script.asks:
+        return bool(
+            _lenders(facts)
+            and set(script.imports) - {build.framework, *_LOAD_NO_CUDA, *sys.stdlib_module_names}
+        )
+    return bool(preload or _lenders(facts))
+
+
+def _lent(facts: Facts, build: Build, libraries: list[Library]) -> Iterator[Finding]:
+    done = (*facts.script.frameworks, *facts.script.asks) if facts.script else ()
+    if build.row.preload not in done and not any(lender.framework in done for lender in _lenders(facts)):
+        ways = [f"imports {lender.row.title} first" for lender in _lenders(facts)[:1]]
+        ways += lines(build.row.preload and f"calls {build.row.preload}()")
+        message = f"{build.title} finds {libraries[0].name} only in a program that {' or '.join(ways)}"
+        yield Finding("library-missing", message, (), _supply(facts, build, libraries), "note")
+
+
+def lent_folders(facts: Facts, build: Build) -> list[str]:
+    """Those of pip's folders that are taken to serve it, though it does not search them."""
+    lent = [each for each in build.libraries if not each.path and _is_pips(each) and not build.is_framework]
+    return [ntpath.dirname(each.elsewhere or "") for each in lent if _may_be_lent(facts, build)]
+
+
+def _other_cuda(build: Build, absent: list[Library]) -> str | None:
+    """The major version of the CUDA that is here in place of the wanted one."""
+    others = " ".join(path for library in absent if not library.elsewhere for path in library.others)
+    found = re.search(r"cu(?:dart|blas|blasLt)(?:\.so\.|64_)(1\d)|nvrtc\.so\.(1\d)", others)
+    return found[1] or found[2] if found and not build.is_framework else None
+
+
+def _built_for_other_cuda(facts: Facts, build: Build, absent: list[Library], here: str) -> Finding:
+    remedy = _supply(facts, build, absent)
+    if wanted := packages.for_cuda(build, here):
+        remedy = installing(
+            facts, f"install its build for CUDA {here}", Change([wanted], sorted(build.distributions))
+        )
+    else:
+        remedy = remedy._replace(advice=f"install a build for CUDA {here}, or {remedy.advice}")
+    other = next(library.others[0] for library in absent if library.others)
+    return Finding(
+        "build-mismatch",
+        f"{build.title} is built for CUDA {build.cuda or 'of another version'}, and CUDA {here} is installed",
+        (f"it cannot find {', '.join(library.name for library in absent)}", f"there is {other}"),
+        remedy,
+    )
+
+
+def _search(facts: Facts, build: Build, folders: list[str]) -> Remedy:
+    """A kernel does not get what a terminal exports."""
+    if facts.python.kernel:
+        name, joint = ("PATH", ";") if facts.host.system == "windows" else ("LD_LIBRARY_PATH", ":")
+        value = json.dumps({name: joint.join([*folders, f"${{{name}}}"])})
+        return Remedy(f'add "env": {value} to {facts.python.kernel}, and restart the kernel')
+    first = f"call {build.framework}.{build.row.preload}() first, or " if build.row.preload else ""
+    return Remedy(f"{first}put the folder on the search path", search_first(folders, facts.host))
+
+
 def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     host = facts.host
     if all(library.elsewhere for library in absent):
         folders = list(dict.fromkeys(ntpath.dirname(library.elsewhere or "") for library in absent))
-        return Remedy("put the folder on the search path", search_first(folders, host))
+        return _search(facts, build, folders)
     if any(library.name.lower().startswith(("msvcp", "vcruntime")) for library in absent):
         return Remedy("install the Visual C++ runtime", "winget install Microsoft.VCRedist.2015+.x64")
     if _pip_has_libraries(facts, build):
-        wanted = releases.requirements(build.framework, build.version, build.cuda)
+        change = releases.cuda_build(build.framework, build.version, build.cuda)
         # pip believes that a package whose files are gone is still there.
-        again = ["--force-reinstall"] if build.has_pip_libraries else []
-        return Remedy("install it with NVIDIA's libraries", pip_install(facts, *again, *wanted))
-    parts, packages = [], []
+        return installing(
+            facts, "install it with NVIDIA's libraries", change._replace(again=build.has_pip_libraries)
+        )
+    if not (build.is_framework or build.from_conda) and numbers(build.cuda or "12") >= (11,):
+        wanted = packages.nvidias_packages(
+            [library for library in absent if not library.elsewhere], build.cuda
+        )
+        finds_them = build.built_on or numbers(build.version) >= numbers(build.row.searches_from or "999")
+        then = "" if finds_them else ", and run doctor again to learn how it can find them"
+        if "nvvm" in absent[0].name:
+            wanted = [f"numba-cuda[cu{packages.cuda_here(facts, build)}]"]
+        return installing(facts, f"install NVIDIA's libraries{then}", Change(wanted))
+    parts, wanted = [], []
     if build.cuda and any("cudnn" not in library.name for library in absent):
         parts.append(f"CUDA {build.cuda}")
-        packages.append(f"cudatoolkit={build.cuda}" if numbers(build.cuda) < (12,) else "cuda-libraries")
+        wanted.append(f"cudatoolkit={build.cuda}" if numbers(build.cuda) < (12,) else "cuda-libraries")
     if build.cudnn and any("cudnn" in library.name for library in absent):
         parts.append(f"cuDNN {dotted(numbers(build.cudnn)[:2])}")
-        packages.append(f"cudnn={major_of(build.cudnn)}")
+        wanted.append(f"cudnn={major_of(build.cudnn)}")
     if numbers(build.cuda) >= (12,):
-        packages.append(f"cuda-version={major_of(build.cuda)}")
+        wanted.append(f"cuda-version={major_of(build.cuda)}")
     path = "PATH" if host.system == "windows" else "LD_LIBRARY_PATH"
     advice = f"install {' and '.join(parts) or 'them'}, on {path}"
     if others := _tensorflows_for(facts, build, absent):
         advice += f", or TensorFlow {others}, which wants the files that are here"
-    command = f"conda install -c conda-forge {' '.join(packages)}" if packages else ""
-    return Remedy(f"{advice}; in a conda environment" if command else advice, command)
+    if wanted and manager_of(facts) not in ("conda", "pixi"):
+        advice += "; in a conda environment"
+    return from_conda_forge(facts, advice, wanted, build.cuda) if wanted else Remedy(advice)
 
 
 def _pip_has_libraries(facts: Facts, build: Build) -> bool:
@@ -107,14 +196,14 @@ def version(scene: Scene, build: Build) -> Iterator[Finding]:
         library, wanted = build.library(part), numbers(oldest)[:2]
         found = numbers(library.version)[:2] if library else ()
         serves = found >= wanted and found[:1] == wanted[:1]
-        if serves or not (library and library.path and len(found) == 2 and wanted):
+        if serves or not (build.is_framework and library and library.path and len(found) == 2 and wanted):
             continue
         folder = ntpath.dirname(library.path)
         advice = f"put {title} {dotted(wanted)}, or a later {wanted[0]}.x, first on the search path"
         remedy = Remedy(advice)
         if "site-packages" in folder:
             package = f"nvidia-{part.lower()}-cu{major_of(build.cuda)}"
-            remedy = Remedy(f"upgrade {title}", pip_install(facts, f"{package}~={dotted(wanted)}"))
+            remedy = installing(facts, f"upgrade {title}", Change([f"{package}~={dotted(wanted)}"]))
         elif build.has_pip_libraries and facts.host.system == "linux":
             advice = f"take {folder} off LD_LIBRARY_PATH, so that pip's {title} is found"
             remedy = Remedy(advice, stop_searching(folder, facts.host))
@@ -130,7 +219,7 @@ def compiler(scene: Scene, build: Build) -> Iterator[Finding]:
     if build.absent_compilers and scene.vendor == "nvidia":
         major = (*numbers(build.cuda), 12)[0]
         package = f"nvidia-cuda-nvcc-cu{major}" if major < 13 else "nvidia-cuda-nvcc"
-        remedy = Remedy("install CUDA's compiler", pip_install(scene.facts, package))
+        remedy = installing(scene.facts, "install CUDA's compiler", Change([package]))
         if major < 12 or build.from_conda:
             advice = "install the CUDA toolkit's compiler, and name the toolkit's folder"
             remedy = Remedy(advice, "export XLA_FLAGS=--xla_gpu_cuda_data_dir=FOLDER")

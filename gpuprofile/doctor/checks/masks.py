@@ -155,7 +155,8 @@ def chosen_card(scene: Scene) -> Iterator[Finding]:
             usable = scene.seen_under({ORDER: BUS_ORDER})
             label = usable[0].label if usable else "cpu"
             command = {
-                "project": f"gpuprofile use {label}",
+                "project": f"gpuprofile use {label} --local",  # others share the project's file
+                "local": f"gpuprofile use {label} --local",
                 "environment": f"gpuprofile use --env {label}",
                 "variable": set_variable("GPUPROFILE", label, scene.facts.host),
             }.get(problem.source or "", f"gpuprofile set default {label}")

@@ -9,7 +9,10 @@ from gpuprofile.doctor.findings import Finding, Remedy, lines
 
 def files(facts: Facts) -> Iterator[Finding]:
     for problem in facts.setting.problems:
-        if problem.kind != "card":
+        if problem.kind == "unread":
+            remedy = Remedy(problem.hint) if problem.hint else None
+            yield Finding("profile-broken", problem.message, lines(f"in {problem.origin}"), remedy, "note")
+        elif problem.kind != "card":
             skipped = problem.kind == "skipped"
             yield Finding(
                 "profile-broken",
@@ -24,7 +27,7 @@ def files(facts: Facts) -> Iterator[Finding]:
 def hook(facts: Facts) -> Iterator[Finding]:
     setting, python = facts.setting, facts.python
     choice = setting.device or "the stored profile"
-    if not setting.needs_hook or (python.hooked and not setting.disabled):
+    if facts.process or not setting.needs_hook or (python.hooked and not setting.disabled):
         return
     message = f"{python.executable} has no hook, so it will not get {choice}"
     remedy = Remedy("hook it", f"gpuprofile setup --python {word(python.executable, facts.host)}")

@@ -1,8 +1,10 @@
 """The last links: whether the framework takes the card, the card has room, and the probe ran."""
 
+import re
 from collections.abc import Iterator
 
 from gpuprofile.doctor.advice.commands import set_variable, word
+from gpuprofile.doctor.checks.packages import matching_plugin
 from gpuprofile.doctor.facts import Build, Facts, Holder
 from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene, named
@@ -12,6 +14,15 @@ from gpuprofile.profiles.quantities import MIB, show_size
 
 CONTEXT = 512 * MIB  # what CUDA takes before the first tensor
 NEARLY_FULL = 0.9
+_LACKS_A_SYMBOL = r"undefined symbol: _Z|Symbol not found"  # of C++, which changes from release to release
+_MODEL_SERVERS = {
+    "ollama": Remedy(
+        "Ollama's model fills it. If that is the slow program, the rest of its model is on the CPU, so take"
+        " a smaller model or context; if not, unload the model with ollama stop. To see how it is split",
+        "ollama ps",
+    ),
+    "llama-server": Remedy("llama.cpp's model fills it, so take a smaller model, context or --n-gpu-layers"),
+}
 _FEWEST = "TF_MIN_GPU_MULTIPROCESSOR_COUNT"
 
 
@@ -63,18 +74,23 @@ def busy(scene: Scene) -> Iterator[Finding]:
     facts, cards = scene.facts, scene.visible
     why = _shut(cards[0]) if cards and not scene.on_cpu else None
     spare = next((card for card in scene.seen_under({}) if not _shut(card)), None)
-    if why is None or (scene.will_pick and spare):
+    if why is None or (scene.will_pick and spare) or facts.process:  # it may be what fills the card
         return
     card = cards[0]
     holders, evidence = [holder for holder, _ in _largest_first(facts, card)], users_of(facts, card)
+    jobs = [holder for holder in holders if holder.pid in {process.pid for process in card.computing}]
     sharing = 'to share a card, give each program memory = "growth"'
     if card.compute_mode == "prohibited" and not spare:
         remedy = Remedy("allow computing on it", f"sudo nvidia-smi -i {card.index} -c DEFAULT")
     elif spare:
         remedy = Remedy(f"take a free card, such as {spare.label}", "gpuprofile run auto -- COMMAND")
-    elif holders and holders[0].same_user:
+    elif jobs and (server := _MODEL_SERVERS.get((jobs[0].program or "").removesuffix(".exe"))):
+        remedy = server
+    elif holders and not jobs:
+        remedy = Remedy("only the desktop's programs are on it, so close those that you can do without")
+    elif jobs and jobs[0].same_user and not jobs[0].same_job:
         stop = "taskkill /PID" if facts.host.system == "windows" else "kill"
-        remedy = Remedy(f"stop that process; {sharing}", f"{stop} {holders[0].pid}")
+        remedy = Remedy(f"stop that process; {sharing}", f"{stop} {jobs[0].pid}")
     else:
         remedy = Remedy(
             f"stop what holds it, or wait for the card; {sharing}", "gpuprofile run auto -- COMMAND"
@@ -93,7 +109,7 @@ def busy(scene: Scene) -> Iterator[Finding]:
 
 def probe(scene: Scene, build: Build) -> Iterator[Finding]:
     result = build.probe
-    if result is None or result.outcome == "gpu" or (result.outcome == "cpu" and scene.on_cpu):
+    if result is None or result.outcome in ("gpu", "imports") or (result.outcome == "cpu" and scene.on_cpu):
         return
     what = "ran on the CPU" if result.outcome == "cpu" else f"{result.outcome} at the {result.stage}"
     python = word(scene.facts.python.executable, scene.facts.host)
@@ -106,4 +122,12 @@ def probe(scene: Scene, build: Build) -> Iterator[Finding]:
     elif result.stage == "import" and result.outcome != "cpu":
         remedy = Remedy("read the whole error", f'{python} -X faulthandler -c "import {build.framework}"')
     evidence = lines(result.devices and f"it lists {', '.join(result.devices)}", *result.detail)
+    if result.stage == "import" and re.search(_LACKS_A_SYMBOL, " ".join(result.detail)):
+        plugin = next((name for name in build.row.plugins if "plugin" in result.detail[-1]), None)
+        remedy = (
+            matching_plugin(scene, build, plugin) if plugin else Remedy("install builds that go together")
+        )
+        message = f"{build.title} cannot load {plugin or 'a binary'}, which is built for another version"
+        yield Finding("build-mismatch", message, evidence, remedy)
+        return
     yield Finding("probe-failed", f"{build.title} {what}, and nothing else explains it", evidence, remedy)

@@ -1,16 +1,31 @@
-"""The frameworks that an interpreter would import."""
+"""The GPU packages that an interpreter would import."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from gpuprofile.doctor.catalog import package
 from gpuprofile.doctor.collect import jax, tensorflow, torch
 from gpuprofile.doctor.collect.packages import Packages
-from gpuprofile.doctor.facts import Build
+from gpuprofile.doctor.facts import TITLES, Build
 
 READERS = {"tensorflow": tensorflow.read_build, "torch": torch.read_build, "jax": jax.read_build}
 
 
-def read_builds(packages: Packages, frameworks: Iterable[str] = tuple(READERS)) -> tuple[Build, ...]:
-    found = packages.anywhere(r"nvidia_(?:cudnn|cuda_runtime)_cu\d+")
-    nvidias = {name: entry.version for name, entry in found.items()}
-    builds = (READERS[name](packages) for name in frameworks if name in READERS)
-    return tuple(build._replace(distributions=build.distributions | nvidias) for build in builds if build)
+def read_builds(packages: Packages, only: Collection[str] | None = None) -> tuple[Build, ...]:
+    """With `only`, those of these import names, and PyTorch if one of them may extend it."""
+    wants_others = only is None or not set(only) <= TITLES.keys()
+    wanted = [name for name in READERS if only is None or name in only or (wants_others and name == "torch")]
+    builds = [_with_companions(build, packages) for name in wanted if (build := READERS[name](packages))]
+    if wants_others:
+        from gpuprofile.doctor.collect.others import read_others
+
+        builds += read_others(packages, next((b for b in builds if b.framework == "torch"), None), only)
+    return tuple(builds)
+
+
+def _with_companions(build: Build, packages: Packages) -> Build:
+    nvidias = packages.anywhere(r"nvidia_(?:cudnn|cuda_runtime)_cu\d+")
+    plugins = packages.anywhere("|".join(package(build.framework).plugins).replace("-", "_"))
+    return build._replace(
+        distributions=build.distributions | {name: entry.version for name, entry in nvidias.items()},
+        plugins={name: entry.version for name, entry in plugins.items()},
+    )

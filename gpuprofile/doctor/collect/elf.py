@@ -1,13 +1,20 @@
-"""Reads what a shared library links and where it looks, without loading or scanning it."""
+"""Reads what a shared library links, where it looks and what it is built for, without loading or scanning it."""
 
 import itertools
 import mmap
 import os
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
+MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
+DAMAGE = (OSError, ValueError, OverflowError, LookupError, struct.error)
+
 _LOAD, _DYNAMIC = 1, 2
-_NEEDED, _STRTAB, _RPATH, _RUNPATH = 1, 5, 15, 29
+_NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _RPATH, _RUNPATH, _GNU_HASH = 1, 4, 5, 6, 10, 15, 29, 0x6FFFFEF5
+_GLOBAL = 1
+_FATBIN, _PTX = 0xBA55ED50, 1
+_MOST_KERNEL_FILES = 1500  # each is a page to read, and a build lists its cards over and over
 
 
 class Links(NamedTuple):
@@ -20,48 +27,107 @@ class Links(NamedTuple):
 
 def mapped(path: str) -> mmap.mmap:
     """Only the pages that are looked at are read. An empty file is a ValueError."""
-    with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))  # a pipe would wait
+    try:
+        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    finally:
+        os.close(descriptor)
 
 
 def read_links(path: str) -> Links | None:
-    """None for what is not a whole, 64-bit, little-endian ELF file."""
+    """None for what is not a whole ELF file."""
     try:
         with mapped(path) as data:
-            strings = _dynamic_strings(data)
-    except (OSError, ValueError, OverflowError, LookupError, struct.error):
+            return Elf(data).links(os.path.dirname(path))
+    except DAMAGE:
         return None
 
-    def folders(tag: int) -> tuple[str, ...]:
-        listed = dict.fromkeys(folder for text in strings[tag] for folder in text.split(":") if folder)
-        origin = os.path.dirname(path)
-        return tuple(
-            os.path.normpath(folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
-            for folder in listed
-        )
 
-    runpath = folders(_RUNPATH)
-    return Links(tuple(strings[_NEEDED]), () if runpath else folders(_RPATH), runpath)
+def is_damaged(path: str) -> bool:
+    """Whether it starts as an ELF file, and is cut short or garbled."""
+    try:
+        with mapped(path) as data:
+            return data[:6] == MAGIC and read_links(path) is None
+    except DAMAGE:
+        return False
 
 
-def _dynamic_strings(data: mmap.mmap) -> dict[int, list[str]]:
-    if data[:6] != b"\x7fELF\x02\x01":
-        raise ValueError("not a 64-bit ELF file")
-    table, size, count = struct.unpack_from("<Q14xHH", data, 32)
-    segments = [struct.unpack_from("<I4xQQ8xQ", data, table + n * size) for n in range(count)]
-    start, length = {kind: (offset, size) for kind, offset, _, size in segments}[_DYNAMIC]
-    listed = struct.iter_unpack("<qQ", data[start : start + min(length, 1 << 20)])
-    entries = list(itertools.takewhile(lambda entry: entry[0], listed))
-    address = dict(entries)[_STRTAB]
-    (base,) = (
-        at + address - to for kind, at, to, size in segments if kind == _LOAD and 0 <= address - to < size
-    )
-    return {
-        wanted: [_string(data, base + value) for tag, value in entries if tag == wanted]
-        for wanted in (_NEEDED, _RPATH, _RUNPATH)
-    }
+class Elf:
+    """It and its methods raise one of DAMAGE for a file that is not whole."""
 
+    def __init__(self, data: mmap.mmap) -> None:
+        if data[:6] != MAGIC:
+            raise ValueError("not a 64-bit ELF file")
+        self._data = data
+        table, size, count = struct.unpack_from("<Q14xHH", data, 32)
+        self._segments = [struct.unpack_from("<I4xQQ8xQ", data, table + n * size) for n in range(count)]
+        if not count or any(at + size > len(data) for kind, at, _, size in self._segments if kind == _LOAD):
+            raise ValueError("it is cut short")
+        start, length = {kind: (at, size) for kind, at, _, size in self._segments}.get(_DYNAMIC, (0, 0))
+        listed = struct.iter_unpack("<qQ", data[start : start + min(length, 1 << 20)])
+        self._entries = list(itertools.takewhile(lambda entry: entry[0], listed))
+        self._values: dict[int, int] = dict(self._entries)
+        self._strings = self._offset(_STRTAB) if self._entries else 0
 
-def _string(data: mmap.mmap, offset: int) -> str:
-    text = data[offset : data.find(b"\0", offset, offset + (1 << 20)) + 1]
-    return os.fsdecode(text[: text.index(0)])
+    def _offset(self, tag: int) -> int:
+        address = self._values[tag]
+        loads = ((at, to, size) for kind, at, to, size in self._segments if kind == _LOAD)
+        (offset,) = (at + address - to for at, to, size in loads if 0 <= address - to < size)
+        return int(offset)
+
+    def _string(self, offset: int) -> str:
+        text = self._data[offset : self._data.find(b"\0", offset, offset + (1 << 20)) + 1]
+        return os.fsdecode(text[: text.index(0)])
+
+    def links(self, origin: str) -> Links:
+        """`origin` is the file's folder."""
+
+        def strings(wanted: int) -> list[str]:
+            return [self._string(self._strings + value) for tag, value in self._entries if tag == wanted]
+
+        def folders(tag: int) -> tuple[str, ...]:
+            listed = dict.fromkeys(folder for text in strings(tag) for folder in text.split(":") if folder)
+            return tuple(
+                os.path.normpath(folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
+                for folder in listed
+            )
+
+        runpath = folders(_RUNPATH)
+        return Links(tuple(strings(_NEEDED)), () if runpath else folders(_RPATH), runpath)
+
+    def names(self) -> bytes:
+        """Those of all its symbols, defined or not, each ended by a zero."""
+        return self._data[self._strings : self._strings + self._values.get(_STRSZ, 0)]
+
+    def undefined(self) -> list[str]:
+        """The symbols that it cannot load without. GNU's hash table starts after them."""
+        hashes = self._offset(_HASH if _HASH in self._values else _GNU_HASH)
+        (count,), start = struct.unpack_from("<I", self._data, hashes + 4), self._offset(_SYMTAB)
+        symbols = struct.iter_unpack("<IBxH16x", self._data[start : start + 24 * count])
+        return [
+            self._string(self._strings + name)
+            for name, kind, at in symbols
+            if not at and kind >> 4 == _GLOBAL
+        ]
+
+    def cuda_code(self) -> tuple[str, ...] | None:
+        """The cards that its kernels serve, as `sm_86` or `compute_90`. None if it has no kernels."""
+        table, size, count, named = struct.unpack_from("<Q10xHHH", self._data, 40)
+        sections = [struct.unpack_from("<I20xQQ", self._data, table + n * size) for n in range(count)]
+        for name, start, length in sections:
+            if self._string(sections[named][1] + name) == ".nv_fatbin":
+                found = set(itertools.islice(self._kernel_files(start, start + length), _MOST_KERNEL_FILES))
+                return tuple(f"{'compute' if is_ptx else 'sm'}_{number}" for is_ptx, number in sorted(found))
+        return None
+
+    def _kernel_files(self, at: int, end: int) -> Iterator[tuple[bool, int]]:
+        """The section is a row of containers, one a source file, each with that file's code for every card."""
+        while at + 16 <= end:
+            magic, header, size = struct.unpack_from("<I2xHQ", self._data, at)
+            if magic != _FATBIN or not header:
+                return
+            inside, at = at + header, at + header + size + -(header + size) % 8
+            while inside + 32 <= min(at, end):
+                kind, header, size, number = struct.unpack_from("<H2xIQ12xI", self._data, inside)
+                yield kind == _PTX, number
+                inside += max(header + size, 32)

@@ -34,7 +34,7 @@ def read_holders(cards: Sequence[Card], environ: Mapping[str, str], asker: int) 
         )
         same_job = pid in ancestors or bool(family & job) or twin or _same_group(pid, asker)
         holders.append(
-            Holder(pid, _program(owner), owner.user is not None and owner.user == me.user, same_job)
+            Holder(pid, program_of(owner), owner.user is not None and owner.user == me.user, same_job)
         )
     return tuple(holders)
 
@@ -46,7 +46,7 @@ def _same_group(pid: int, asker: int) -> bool:
         return False
 
 
-def _program(owner: Owner) -> str | None:
+def program_of(owner: Owner) -> str | None:
     """`python train.py`. Folders and further arguments can be private."""
     words = [os.path.basename(word) for word in (owner.command or "").split()]
     if words and words[0].startswith("python") and "-c" not in words[:3]:

@@ -61,6 +61,7 @@ def read_host(environ: Mapping[str, str]) -> Host:
         libcuda=loader.every("libcuda.so.1"),
         nvml=loader.every("libnvidia-ml.so.1"),
         wsl_has_cuda=os.path.exists(rooted("/usr/lib/wsl/lib/libcuda.so.1")),
+        rocm_has_dxg=os.path.exists(rooted("/opt/rocm/lib/librocdxg.so")),
     )
 
 

@@ -45,7 +45,7 @@ class Loader:
     """`loaded` are the libraries that the process in question has already, wherever they came from."""
 
     def __init__(self, system: System, environ: Mapping[str, str], loaded: Sequence[str] = ()) -> None:
-        self.on_windows = system == "windows"
+        self.on_windows, self.on_macos = system == "windows", system == "macos"
         self.environ = environ
         self.loaded = loaded
 
@@ -82,7 +82,13 @@ class Loader:
                 yield path
 
     def every(self, name: str) -> tuple[Library, ...]:
-        return tuple(Library(name, path, _version_of(path)) for path in self.copies(name))
+        targets = {path: os.path.realpath(path) for path in self.copies(name)}
+        return tuple(
+            Library(
+                name, path, _version_of(path), links_to=real if "/stubs/" in real and real != path else None
+            )
+            for path, real in targets.items()
+        )
 
     def find(
         self, name: str, first: Sequence[str] = (), then: Sequence[str] = (), nearby: Sequence[str] = ()

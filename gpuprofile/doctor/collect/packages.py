@@ -19,9 +19,27 @@ class Distribution(NamedTuple):
     version: str
     folder: str  # its .dist-info
 
+    @property
+    def _requirements(self) -> str:
+        return read(f"{self.folder}/METADATA") or ""
+
+    def needs(self, name: str) -> bool:
+        return bool(re.search(rf"(?mi)^Requires-Dist: {name}(?![\w.-])", self._requirements))
+
+    def pin(self, name: str) -> str | None:
+        """The one version of a package that it asks for, on every system."""
+        pinned = re.search(
+            rf"(?mi)^Requires-Dist: {name} ?\(?== ?(\d+(?:\.\d+)+)[^;\n]*$", self._requirements
+        )
+        return pinned[1] if pinned else None
+
+    def cuda_majors(self) -> list[str]:
+        """Those of NVIDIA's packages that it asks for."""
+        return re.findall(r"(?m)^Requires-Dist: nvidia-[\w-]+-cu(\d\d)\b", self._requirements)
+
     def requirement(self, name: str) -> str | None:
         """The oldest version of a package that it asks for, "" for any, or None if it does not ask."""
-        asked = re.search(rf"(?mi)^Requires-Dist: {name}([^;\n]*)", read(f"{self.folder}/METADATA") or "")
+        asked = re.search(rf"(?mi)^Requires-Dist: {name}([^;\n]*)", self._requirements)
         oldest = asked and re.search(r"[=>]= ?(\d+\.\d+)", asked[1])
         return oldest[1] if oldest else "" if asked else None
 
@@ -56,11 +74,21 @@ class Packages:
         self.loader = loader
         self.executable = executable
         self._listings = {site: listing(site) for site in self.sites}
+        self._infos = {
+            site: [n for n in names if n.endswith("-info")] for site, names in self._listings.items()
+        }
+
+    def named_like(self, site: str, name: str) -> list[str]:
+        """What a distribution that kept no record has probably installed: `fancy` and `fancy_cuda.so`."""
+        entries = [entry for entry in self._listings[site] if not entry.endswith("-info")]
+        whole, first = name.replace("-", "_"), re.split("[-_]", name)[0]
+        like = [entry for entry in entries if re.match(rf"_?{re.escape(whole)}(?![a-z])", entry.lower())]
+        return like or [entry for entry in entries if entry.lower() == first]
 
     def in_site(self, site: str, names: str) -> dict[str, Distribution]:
         """The distributions whose names match, each at its highest version."""
         pattern = re.compile(rf"({names})-(\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info", re.IGNORECASE)
-        matches = filter(None, map(pattern.fullmatch, self._listings[site]))
+        matches = filter(None, map(pattern.fullmatch, self._infos[site]))
         return {
             match[1].lower().replace("_", "-"): Distribution(match[2], os.path.join(site, match[0]))
             for match in sorted(matches, key=lambda match: numbers(match[2]))

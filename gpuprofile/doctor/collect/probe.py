@@ -1,4 +1,4 @@
-"""`--probe`: imports a framework in a child process, lists its devices and runs one small operation."""
+"""`--probe`: imports a package in a child process, lists its devices and runs one small operation."""
 
 import contextlib
 import os
@@ -9,78 +9,37 @@ import tempfile
 from collections.abc import Mapping
 from typing import IO
 
-from gpuprofile.doctor.facts import Framework, Probe
+from gpuprofile.doctor.facts import Build, Probe
 from gpuprofile.startup.helper import time_limit
 
 MARKER = "gpuprofile-probe "
 PATIENCE = 120.0
 LAST_LINES = 3
 
-# These run on any Python that the frameworks ever supported. The working folder is kept off the path.
+# This runs on any Python that the packages ever supported. The working folder is kept off the path.
 _START = f"""
 import os, sys
 sys.path[:] = [p for p in sys.path if p]
 def tell(*words):
     os.write(1, ("\\n{MARKER}" + " ".join(map(str, words)) + "\\n").encode("utf-8"))
+total, on_gpu = 8, None
 """
-_PROGRAMS: dict[Framework, str] = {
-    "tensorflow": """
-import tensorflow as tf
-tell("stage", "listing of devices")
-if tf.__version__.startswith(("1.", "2.0.")):
-    from tensorflow.python.client import device_lib
-    names = [d.name for d in device_lib.list_local_devices() if d.device_type == "GPU"]
-else:
-    details = getattr(tf.config.experimental, "get_device_details", lambda d: {})
-    names = [details(d).get("device_name", d.name) for d in tf.config.list_physical_devices("GPU")]
-for name in names:
-    tell("device", name)
-tell("stage", "operation")
-with tf.device("/gpu:0" if names else "/cpu:0"):
-    total = tf.reduce_sum(tf.matmul(tf.ones((2, 2)), tf.ones((2, 2))))
-total = total.numpy() if hasattr(total, "numpy") else tf.Session().run(total)
-on_gpu = bool(names)
-""",
-    "torch": """
-import torch
-tell("stage", "listing of devices")
-kinds = [k for k in ("cuda", "xpu", "mps") if getattr(getattr(torch, k, None), "is_available", bool)()]
-for kind in kinds[:1]:
-    module = getattr(torch, kind)
-    for number in range(module.device_count()):
-        tell("device", getattr(module, "get_device_name", lambda n: kind)(number))
-tell("stage", "operation")
-ones = torch.ones(2, 2).to((kinds + ["cpu"])[0])
-total = (ones + 0).mm(ones).sum().item()
-on_gpu = bool(kinds)
-""",
-    "jax": """
-import jax, jax.numpy as jnp
-tell("stage", "listing of devices")
-cards = [d for d in jax.devices() if d.platform != "cpu"]
-for card in cards:
-    tell("device", card.device_kind)
-tell("stage", "operation")
-total = jnp.dot(jnp.ones((2, 2)), jnp.ones((2, 2))).sum()
-on_gpu = bool(cards)
-""",
-}
 _END = """
 if float(total) != 8:
     sys.exit("the operation gave %r instead of 8" % float(total))
-tell("outcome", "gpu" if on_gpu else "cpu")
+tell("outcome", "imports" if on_gpu is None else "gpu" if on_gpu else "cpu")
 sys.stderr.flush()
 os._exit(0)
 """
 
 
-def run_probe(framework: Framework, python: str, environ: Mapping[str, str]) -> Probe:
+def run_probe(build: Build, python: str, environ: Mapping[str, str]) -> Probe:
     """`environ` has the choice applied. The probe takes little memory, since others may be on the card."""
     modest = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     seconds = time_limit(environ.get("GPUPROFILE_PROBE_TIMEOUT", ""), PATIENCE)
     # A file, not a pipe: a grandchild, or a child stuck in the driver, would keep a pipe open.
     with tempfile.TemporaryFile() as output:
-        command = [python, "-c", _START + _PROGRAMS[framework] + _END]
+        command = [python, "-c", _START + (build.row.probe or f"__import__({build.framework!r})") + _END]
         try:
             status = _run(command, {**environ, **modest, "GPUPROFILE_DISABLE": "1"}, output, seconds)
         except OSError as error:
@@ -92,7 +51,9 @@ def run_probe(framework: Framework, python: str, environ: Mapping[str, str]) -> 
     devices = tuple(value for key, value in told if key == "device")
     probe = Probe("fails", dict(told).get("stage", "import"), devices, tuple(said[-LAST_LINES:]))
     if outcome := dict(told).get("outcome"):
-        return probe._replace(outcome="gpu", detail=()) if outcome == "gpu" else probe._replace(outcome="cpu")
+        if outcome == "cpu":
+            return probe._replace(outcome="cpu")
+        return probe._replace(outcome="gpu" if outcome == "gpu" else "imports", detail=())
     if status is None:
         return probe._replace(outcome="hangs", detail=(*probe.detail, f"no answer in {seconds:g} s"))
     if status not in (0, 1):

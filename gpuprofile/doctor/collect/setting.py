@@ -1,9 +1,11 @@
 """The choice in force, the variables that matter, and what is wrong in the files."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from gpuprofile.doctor.facts import DISABLE, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
+from gpuprofile.profiles.pyproject import unread_table
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.ranks import rank_of
 from gpuprofile.selection.resolver import selector_of
@@ -27,6 +29,8 @@ VARIABLES = (
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
     "PYTORCH_NVML_BASED_CUDA_CHECK",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "BNB_CUDA_VERSION",
 )
 
 
@@ -80,7 +84,8 @@ def _problems(situation: Situation) -> Iterator[Problem]:
             break
     for problem in situation.file_problems():
         if str(problem) not in skipped:
-            yield Problem("unused", problem.message, problem.origin, problem.hint)
+            kind: Literal["unread", "unused"] = "unread" if str(problem) == str(unread_table()) else "unused"
+            yield Problem(kind, problem.message, problem.origin, problem.hint)
     for path in situation.sources.ignored:
         yield Problem(
             "unused", f"it {UNTRUSTED}, so it does not count", tilde(path), "make your own copy of it"

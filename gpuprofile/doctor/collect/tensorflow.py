@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.collect.elf import Links, read_links
+from gpuprofile.doctor.collect.elf import Links, is_damaged, read_links
 from gpuprofile.doctor.collect.loader import cudnn_version_in, defines
 from gpuprofile.doctor.collect.packages import Packages, assignments
 from gpuprofile.doctor.facts import Backend, Build, Library
@@ -33,6 +33,7 @@ def read_build(packages: Packages) -> Build | None:
     header = defines(f"{core}/{_CUDA_HEADERS}/cuda_config.h")
     build = build._replace(
         backend=_backend(build, info, header, packages),
+        damaged=tuple(f"tensorflow/{file}" for file in vital if is_damaged(f"{core}/{file}")),
         absent=build.absent or packages.lost(found, *(f"{os.path.basename(core)}/{file}" for file in vital)),
     )
     if build.backend != "cuda" or build.absent:

@@ -3,13 +3,15 @@
 import os
 import re
 
-from gpuprofile.doctor.collect.elf import Links, mapped, read_links
+from gpuprofile.doctor.collect.elf import Links, is_damaged, mapped, read_links
 from gpuprofile.doctor.collect.packages import Packages, assignments, text_of
 from gpuprofile.doctor.facts import Backend, Build, Library
-from gpuprofile.doctor.tables import numbers
+from gpuprofile.doctor.tables import dotted, numbers
+from gpuprofile.hardware.sysfs import listing
 
 _BACKENDS: dict[str, Backend] = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 _ARCHITECTURES = re.compile(rb"sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+")
+_TARGETS = re.compile(rb"gfx[0-9a-f]{3,4}(?: gfx[0-9a-f]{3,4})+")
 _NVIDIAS = re.compile(r"lib(?:cu(?!da\.so)|nccl|nvrtc|nvJitLink|nvshmem|nvToolsExt)")
 
 
@@ -35,21 +37,37 @@ def read_build(packages: Packages) -> Build | None:
         backend=backend,
         absent=build.absent or packages.lost(found, *(f"torch/{file}" for file in vital)),
     )
+    cut_short = [f"torch/{file}" for file in vital if is_damaged(os.path.join(build.folder, file))]
+    build = build._replace(damaged=tuple(cut_short))
+    if backend == "rocm":
+        return _with_rocm(build, str(stated["hip"]), bindings)
     if backend != "cuda" or build.absent:
         return build
     return build._replace(
         cuda=text_of(stated["cuda"]),
         cudnn=text_of(found["torch"].requirement("nvidia-cudnn")) if found else None,
-        architectures=_architectures(os.path.join(build.folder, bindings)),
+        architectures=_architectures(os.path.join(build.folder, bindings), _ARCHITECTURES),
         libraries=() if on_windows else _libraries(build, packages),  # Windows wheels carry their own
     )
 
 
-def _architectures(path: str) -> tuple[str, ...]:
+def _with_rocm(build: Build, rocm: str, bindings: str) -> Build:
+    """rocBLAS keeps a file for each target, which serves where PyTorch's own list is not found."""
+    runtime = os.path.join(build.folder, "lib", "libhsa-runtime64.so")
+    kernels = " ".join(listing(os.path.join(build.folder, "lib", "rocblas", "library")))
+    listed = _architectures(os.path.join(build.folder, bindings), _TARGETS)
+    return build._replace(
+        rocm=dotted(numbers(rocm.partition("-")[0])[:2]) or None,
+        architectures=listed or tuple(sorted(set(re.findall(r"gfx[0-9a-f]{3,4}", kernels)))),
+        own_hsa=runtime if os.path.isfile(runtime) and not os.path.islink(runtime) else None,
+    )
+
+
+def _architectures(path: str, pattern: re.Pattern[bytes]) -> tuple[str, ...]:
     """The string that `torch.cuda.get_arch_list` splits. A build for one architecture is missed."""
     try:
         with mapped(path) as data:
-            match = _ARCHITECTURES.search(data)
+            match = pattern.search(data)
             return tuple(match[0].decode().split()) if match else ()
     except (OSError, ValueError):
         return ()

@@ -4,6 +4,7 @@ import difflib
 import re
 from typing import Any, NamedTuple
 
+from gpuprofile.doctor import catalog
 from gpuprofile.doctor.facts import Script, Step
 from gpuprofile.startup import CUDA, ORDER
 
@@ -76,7 +77,8 @@ class Trace:
             self.is_shell,
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
             tuple(dict.fromkeys(self.needs)),
-            tuple(dict.fromkeys(self.imports)),
+            catalog.with_used(self.imports),
+            catalog.asked_in(self.text),
         )
 
 

@@ -1,0 +1,80 @@
+"""How to get a fitting build of a GPU package that is not one of the three frameworks."""
+
+import re
+from collections.abc import Sequence
+
+from gpuprofile.doctor import tables
+from gpuprofile.doctor.advice import releases
+from gpuprofile.doctor.advice.managers import Change, installing
+from gpuprofile.doctor.facts import VENDORS, Build, Facts, Library
+from gpuprofile.doctor.findings import Remedy
+from gpuprofile.doctor.tables import dotted, major_of, numbers
+
+
+def pip_name(build: Build) -> str:
+    return next(iter(build.distributions), build.framework)
+
+
+def cuda_here(facts: Facts, build: Build) -> str:
+    """The major version that a framework has brought, else the installed release's if the driver runs that."""
+    brought = [major_of(tables.completed(each).cuda) for each in facts.builds if each.is_framework]
+    own = [cuda for cuda in [tables.cuda_of_release(build)] if releases.driver_runs(facts, cuda)]
+    return next(filter(None, [*brought, *own]), dotted((facts.driver.cuda or (12,))[:1]))
+
+
+def for_cuda(build: Build, cuda: str) -> str | None:
+    """The requirement for its published build for that major version, if there is one."""
+    row = build.row
+    name, span = row.install.format(cuda=cuda), row.cudas.get(cuda)
+    if not row.cudas:
+        return name if "{cuda}" in row.install else None
+    if span is None:
+        return None
+    if tables.within(numbers(build.version), span):
+        return f"{name}=={build.version}"
+    first, last = map(numbers, span.split("-"))
+    return f"{name}>={dotted(first)}" + (f",<{dotted((*last[:-1], last[-1] + 1))}" if last < (99,) else "")
+
+
+def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Remedy:
+    row = build.row
+    pinned = f"{row.install}=={build.version}" if build.version else row.install
+    if build.from_conda and row.conda and vendor == "nvidia":
+        return releases.conda_gpu_build(facts, build)
+    if flag := row.cmake.get(vendor):
+        advice = (
+            f"compile it for {VENDORS[vendor]} cards, past the cache; that needs their toolkit's compiler"
+        )
+        return installing(facts, advice, Change([pinned], cmake=flag))
+    if vendor != "nvidia" or not row.install:
+        return Remedy(
+            advice or f"install a build of {row.title} for {VENDORS[vendor]} cards, if there is one"
+        )
+    wanted = for_cuda(build, cuda_here(facts, build)) or (row.install if row.cudas else pinned)
+    return installing(facts, advice or "install its GPU build", Change([wanted], sorted(build.distributions)))
+
+
+def for_this_torch(facts: Facts, build: Build) -> Remedy:
+    """pip finds the release that goes with PyTorch, if that is pinned beside it."""
+    base, name = build.built_on, pip_name(build)
+    assert base
+    advice = f"install the build of {build.row.title} for PyTorch {base.version}"
+    if not build.row.released_with_torch:
+        return installing(facts, f"{advice}, or compile it", Change([name], against_installed=True))
+    change = releases.cuda_build("torch", base.version, base.cuda if name != "vllm" else None)
+    if build.built_against and numbers(build.built_against)[:2] != numbers(base.version)[:2]:
+        advice += f", or go to PyTorch {build.built_against}"
+    return installing(facts, advice, change._replace(add=[name, *change.add], remove=[name]))
+
+
+def nvidias_packages(libraries: Sequence[Library], cuda: str | None) -> list[str]:
+    """pip's names for these files."""
+    wanted = []
+    for library in libraries:
+        match = re.match(r"(?:lib)?(npp|[a-zA-Z]+)\D*(?:64_)?(\d*)", library.name)
+        assert match
+        part, major = match[1], major_of(cuda) or "12"
+        name = f"nvidia-{tables.CUDA['pip_names'].get(part, part).lower()}"
+        suffix = f"-cu{major}" if int(major) < 13 or part in ("cudnn", "nccl") else ""
+        wanted.append(name + suffix + (f"=={match[2]}.*" if part == "cudnn" else ""))
+    return list(dict.fromkeys(wanted))

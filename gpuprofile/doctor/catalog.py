@@ -1,0 +1,78 @@
+"""The GPU packages that doctor knows by name: the rows of `data/packages.toml`."""
+
+import os
+import re
+import sys
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class Package(NamedTuple):
+    """Patterns are regular expressions, and a span of versions is written `1.19-1.26`."""
+
+    title: str
+    distributions: str = ""  # a pattern of those that install into its folder; by default, its own name
+    built_on: str | None = None  # the framework that it imports first, and whose libraries it then shares
+    used_by: list[str] = []  # noqa: RUF012  # the libraries that compute through it
+    plugins: dict[str, dict[str, str]] = {}  # noqa: RUF012  # for each release of one, the span that it serves
+    probe: str = ""  # by default, it is only imported
+
+    # What it is built for.
+    signs: dict[str, str] = {}  # noqa: RUF012  # for each backend, a pattern of the binary that brings it
+    has_cpu_build: bool = False  # binaries without GPU code mean a CPU build, as they do with `signs`
+    main: str = ""  # a pattern of the binaries that it cannot do without; by default, all
+    cudas: dict[str, str] = {}  # noqa: RUF012  # for each CUDA, the span of its releases on PyPI
+    oldest_capability: dict[str, str] = {}  # noqa: RUF012  # for each of its major versions
+    compiles: bool = (
+        False  # it makes or picks kernels as it runs, so its binaries do not say which cards suit
+    )
+    variants: str = ""  # a pattern of its binaries, one a CUDA version, of which PyTorch's CUDA picks one
+    variant_variable: str = ""  # it overrules that pick
+    takes_any_minor_from: str | None = (
+        None  # the release that makes do with another variant of the same major
+    )
+
+    # How it finds NVIDIA's libraries.
+    loads: list[str] = []  # noqa: RUF012  # the parts of CUDA that it opens as it runs
+    searches_from: str | None = None  # the release that looks in pip's folders and the toolkit's by itself
+    preload: str = ""  # its function that loads pip's
+
+    # Whether the GPU is wanted of it.
+    mostly_cpu: str = ""  # a pattern of the distributions that people install with no GPU in mind
+    asks: str = ""  # a pattern of what a script writes to get the GPU
+
+    # How to get a GPU build.
+    install: str = ""  # pip's name; `{cuda}` is the major version
+    cmake: dict[str, str] = {}  # noqa: RUF012  # for each vendor, the flag, if it must be compiled
+    conda: str = ""  # conda-forge's spelling; `{version}` is the installed one
+    released_with_torch: bool = False  # each release is built for one PyTorch
+
+
+def table(name: str) -> dict[str, Any]:
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
+        return tomllib.load(file)
+
+
+PACKAGES = {name: Package(**row) for name, row in table("packages").items()}
+
+
+def package(name: str) -> Package:
+    """An empty row for one that is not known."""
+    return PACKAGES.get(name) or Package(name)
+
+
+def with_used(imports: Collection[str]) -> tuple[str, ...]:
+    """A script's imports, and the packages that those compute through."""
+    used = (name for name, row in PACKAGES.items() if any(user in imports for user in row.used_by))
+    return tuple(dict.fromkeys([*imports, *used]))
+
+
+def asked_in(source: str) -> tuple[str, ...]:
+    """The packages whose GPU a script asks for, and the preloading functions that it calls."""
+    asked = [name for name, row in PACKAGES.items() if row.asks and re.search(row.asks, source)]
+    return (*asked, *(row.preload for row in PACKAGES.values() if row.preload and row.preload in source))

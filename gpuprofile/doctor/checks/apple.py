@@ -1,0 +1,51 @@
+"""Apple's GPU, which has no driver to install and no mask. Only the build decides."""
+
+from collections.abc import Iterator
+
+from gpuprofile.doctor.advice.managers import Change, installing
+from gpuprofile.doctor.checks.packages import matching_plugin
+from gpuprofile.doctor.facts import Build
+from gpuprofile.doctor.findings import TRY_IT, Finding, not_known
+from gpuprofile.doctor.scene import Scene
+from gpuprofile.doctor.tables import numbers, within
+
+_MPS_FROM = (1, 12)
+_METAL = "tensorflow-metal"
+
+
+def has_metal(build: Build) -> bool:
+    """Every PyTorch for Apple's chips has mps, though its files call it a CPU build."""
+    if build.framework == "torch":
+        return numbers(build.version) >= _MPS_FROM
+    return build.backend == "metal" or _METAL in (*build.plugins, *build.distributions)
+
+
+def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
+    if scene.has_run_on_gpu or build.built_on:
+        return
+    without = f"{build.title} cannot use Apple's GPU"
+    if has_metal(build) or (build.backend != "cpu" and build.framework != "tensorflow"):
+        how = 'PyTorch calls it "mps", and never "cuda"' if build.framework == "torch" else ""
+        note = not_known(f"Apple's GPU has no driver or mask to check; {TRY_IT}")
+        yield note._replace(evidence=(how,) if how else ())
+    elif build.framework == "torch":
+        remedy = installing(scene.facts, "install a PyTorch that has mps", Change(["torch"], upgrade=True))
+        yield Finding("cpu-build", without, (), remedy)
+    elif build.framework != "tensorflow":
+        yield not_known(f"whether {build.title} has a way to Apple's GPU is not known; {TRY_IT}")
+    elif build.backend == "cpu":
+        yield Finding(
+            "cpu-build", without, (f"{_METAL} is not installed",), matching_plugin(scene, build, _METAL)
+        )
+    elif not build.probe:
+        yield _unknown_plugin(scene, build)
+
+
+def _unknown_plugin(scene: Scene, build: Build) -> Finding:
+    """Facts of the first release say only that there is some plugin."""
+    serving = [v for v, span in build.row.plugins[_METAL].items() if within(numbers(build.version), span)]
+    if len(serving) > 1 or not build.version:
+        return not_known(f"whether this {_METAL} loads under {build.title} is not known; {TRY_IT}")
+    message = f"{build.title} loads " + (f"only {_METAL} {serving[0]}" if serving else f"no known {_METAL}")
+    evidence = ("these facts do not say which one is installed",)
+    return Finding("build-mismatch", message, evidence, matching_plugin(scene, build, _METAL), "warning")

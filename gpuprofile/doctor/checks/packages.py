@@ -1,0 +1,140 @@
+"""Whether a GPU package goes with what is installed beside it: its framework, its CUDA and its rivals."""
+
+import re
+from collections.abc import Iterator
+
+from gpuprofile.doctor import tables
+from gpuprofile.doctor.advice import packages as advice
+from gpuprofile.doctor.advice.commands import unset_variable
+from gpuprofile.doctor.advice.managers import Change, installing
+from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, Base, Build
+from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
+from gpuprofile.doctor.scene import Scene
+from gpuprofile.doctor.tables import dotted, major_of, numbers
+
+
+def installed(build: Build) -> str | None:
+    """`installed: torch 2.8.0, torchvision 0.23.0`."""
+    listed = ", ".join(f"{name} {version}" for name, version in sorted(build.own_distributions.items()))
+    return f"installed: {listed}" if listed else None
+
+
+def damage(scene: Scene, build: Build) -> Iterator[Finding]:
+    if build.damaged:
+        message = f"{build.damaged[0]} is damaged, so what {build.title} needs is not known"
+        change = Change([f"{advice.pip_name(build)}=={build.version}"], again=True)
+        remedy = installing(scene.facts, "install it again", change) if build.version else None
+        yield not_known(message)._replace(remedy=None if build.is_framework else remedy)
+
+
+def rivals(scene: Scene, build: Build) -> Iterator[Finding]:
+    """Distributions that write into one folder. The last one installed wins, until an upgrade of the other."""
+    if not build.is_framework and len(build.distributions) > 1:
+        lost = build.overwritten or build.backend == "cpu"
+        remedy = advice.gpu_build(
+            scene.facts, build, scene.vendor, "remove them all, and install the GPU one alone"
+        )
+        yield Finding(
+            "install-broken",
+            f"{' and '.join(sorted(build.distributions))} have written into one folder",
+            lines(installed(build), lost and "the GPU build's files have been overwritten"),
+            remedy,
+            "error" if lost else "warning",
+        )
+
+
+def plugins(scene: Scene, build: Build) -> Iterator[Finding]:
+    for name, served in build.row.plugins.items():
+        version = build.plugins.get(name) or build.distributions.get(name)
+        span = served.get(dotted(numbers(version)[:2]))
+        if span and build.version and not tables.within(numbers(build.version), span):
+            yield Finding(
+                "build-mismatch",
+                f"{name} {version} does not load under {build.title}",
+                (f"it serves {build.row.title} {span.replace('-', ' to ')}",),
+                matching_plugin(scene, build, name),
+            )
+
+
+def matching_plugin(scene: Scene, build: Build, name: str) -> Remedy:
+    served = build.row.plugins[name]
+    fitting = [release for release, span in served.items() if tables.within(numbers(build.version), span)]
+    release = (fitting or list(served))[-1]
+    wanted, last = [f"{name}=={release}.*"], served[release].partition("-")[2]
+    if fitting:
+        return installing(scene.facts, f"install {name} {release}", Change(wanted))
+    wanted.append(f"{build.framework}=={last}.*")
+    return installing(scene.facts, f"install {name} {release}, with {build.row.title} {last}", Change(wanted))
+
+
+def framework(scene: Scene, build: Build) -> Iterator[Finding]:
+    base = build.built_on
+    if base and not base.version:
+        yield not_known(f"{build.title} needs PyTorch, which this Python lacks, so it was not checked")
+    if base is None or (why := _why_not(build, base)) is None or scene.has_run_on_gpu:
+        return
+    yield Finding(
+        "build-mismatch",
+        f"{build.title} is built for another PyTorch than the installed {base.version}",
+        (why,),
+        advice.for_this_torch(scene.facts, build),
+    )
+
+
+def _why_not(build: Build, base: Base) -> str | None:
+    wanted, have = numbers(build.built_against)[:2], numbers(base.version)[:2]
+    tag = (build.version or "").partition("+")[2]
+    if not have:
+        return None
+    if wanted and wanted != have and (build.backend or build.row.released_with_torch):
+        return f"it was built against PyTorch {build.built_against}"
+    if build.backend in VENDOR_OF and base.backend not in (None, build.backend) and not build.variants:
+        return f"it is built for {VENDORS[VENDOR_OF[build.backend]]} cards, and this PyTorch is not"
+    if tag == "cpu" and base.backend in VENDOR_OF:
+        return "it is the CPU build, and PyTorch is a GPU build"
+    other_cuda = (
+        build.cuda and base.cuda and major_of(build.cuda) != major_of(base.cuda) and not build.row.variants
+    )
+    if other_cuda and (re.match(r"cu\d", tag) or not all(library.path for library in build.libraries)):
+        return f"it is built for CUDA {build.cuda}, and PyTorch for CUDA {base.cuda}"
+    if build.unresolved:
+        return f"{' needs the symbol '.join(build.unresolved)}, which this PyTorch does not have"
+    return None
+
+
+def variant(scene: Scene, build: Build) -> Iterator[Finding]:
+    if not build.variants or scene.has_run_on_gpu:
+        return
+    facts, variable = scene.facts, build.row.variant_variable
+    forced = facts.setting.variables.get(variable)
+    remedy = installing(
+        facts, f"install a later {build.row.title}", Change([advice.pip_name(build)], upgrade=True)
+    )
+    if forced:
+        remedy = Remedy("unset it", unset_variable(variable, facts.host))
+    elif numbers(build.cuda) < numbers(build.variants[0]):
+        remedy = Remedy(
+            f"install an earlier {build.row.title}, or a PyTorch for CUDA {build.variants[0]} or later"
+        )
+    yield Finding(
+        "build-mismatch",
+        f"{build.title} has no binary for CUDA {build.cuda}, which "
+        + (f"{variable}={forced} asks for" if forced else "PyTorch is built for"),
+        (f"it has binaries for CUDA {', '.join(build.variants)}",),
+        remedy,
+    )
+
+
+def directml(scene: Scene) -> Iterator[Finding]:
+    """Also where no GPU package was found, since the program may be one that brings its own."""
+    facts, adapters = scene.facts, scene.facts.host.bus or ()
+    may_use_it = scene.build.backend == "directml" if scene.build else True
+    if facts.host.system == "windows" and len(adapters) > 1 and may_use_it:
+        yield not_known(
+            "no mask steers DirectML, which takes Windows' default adapter, often the integrated one"
+        )._replace(
+            evidence=tuple(f"adapter: {each.name or VENDORS[each.vendor]}" for each in adapters),
+            remedy=Remedy(
+                "give the program a device_id, or choose its GPU under Settings, Display, Graphics"
+            ),
+        )

@@ -1,0 +1,86 @@
+"""`--pid`: why a running process has the card that it has."""
+
+from collections.abc import Iterator
+
+from gpuprofile.doctor.advice.commands import word
+from gpuprofile.doctor.facts import Facts, Running
+from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
+from gpuprofile.doctor.scene import Scene, all_cards, named
+from gpuprofile.hardware.cards import Card
+from gpuprofile.profiles.quantities import show_size
+from gpuprofile.selection.matching import listing
+from gpuprofile.selection.ranks import rank_of
+from gpuprofile.startup import ORDER
+
+
+def _used(facts: Facts, process: Running) -> dict[Card, int | None]:
+    cards = all_cards(facts)
+    return {card: each.memory for card in cards for each in card.processes or () if each.pid == process.pid}
+
+
+def uses(facts: Facts, process: Running) -> str:
+    used = [
+        named(card) + (f", {show_size(size)}" if size else "") for card, size in _used(facts, process).items()
+    ]
+    is_known = all(card.processes is not None for card in facts.cards)
+    return "; ".join(used) or ("no card, so far" if is_known else "not known: the driver lists no processes")
+
+
+def because(facts: Facts, process: Running) -> str:
+    setting = facts.setting
+    masks = " ".join(f"{name}={value}" for name, value in process.masks.items() if name != ORDER)
+    if not process.is_readable:
+        return "not known"
+    if process.kept:
+        is_current = (process.kept, process.kept_source) == (setting.device, setting.source)
+        origin = (
+            setting.origin if is_current else rank_of(process.kept_source or "").origin.format(path="a file")
+        )
+        return f"it took {process.kept}" + (f", chosen by {origin}" if origin else "")
+    if masks and not process.masks_are_ours:
+        return f"it was started with {masks}, which gpuprofile did not set"
+    if process.has_hook and setting.device:
+        return ", ".join(lines(f"its hook gives it {setting.device}", setting.chosen_by))
+    if masks:
+        return f"it was started with {masks}, which gpuprofile set in the shell that started it"
+    return "it was started with no mask and no choice, so it sees every card, and takes the first unless told"
+
+
+def check(scene: Scene, process: Running) -> Iterator[Finding]:
+    facts, setting, who = scene.facts, scene.facts.setting, f"pid {process.pid}"
+    if not process.is_readable:
+        note = not_known(f"{who} is another user's, so its variables, choice and Python cannot be read")
+        yield note._replace(
+            remedy=Remedy("run doctor as that user", f"sudo gpuprofile doctor --pid {process.pid}")
+        )
+        return
+    wanted = [] if scene.on_cpu else scene.visible
+    given = wanted if process.has_hook else scene.seen_under(process.masks)
+    chosen = setting.device not in (None, "unmanaged") and not scene.will_pick
+    stray = [card for card in _used(facts, process) if card.vendor == scene.vendor and card not in given]
+    if process.kept and process.kept != setting.device:
+        message = f"{who} keeps {process.kept}, which was the choice when it started"
+        evidence = lines(f"it would now get {setting.device or 'every card'}", setting.chosen_by)
+        yield Finding("mask-overridden", message, evidence, Remedy("restart it"), "warning")
+    elif chosen and not process.has_hook and given != wanted:
+        evidence = lines(f"it sees {listing(given) or 'no card'}", setting.chosen_by)
+        message = f"{who} did not get {setting.device}"
+        yield Finding("hook-missing", message, evidence, _reach(facts, process), "warning")
+    elif stray and not (process.kept or "").startswith("auto"):
+        evidence = (
+            f"it was given {listing(given) or 'no card'}",
+            "so it has set a mask of its own, started under an earlier choice, or reaches the card through Vulkan",
+        )
+        remedy = Remedy("restart it, with a mask of its own kept inside the choice")
+        remedy = remedy._replace(command=f"gpuprofile run {setting.device or 'DEVICE'} --strict -- COMMAND")
+        yield Finding("mask-overridden", f"{who} is on {listing(stray)}", evidence, remedy, "warning")
+
+
+def _reach(facts: Facts, process: Running) -> Remedy:
+    if process.service:
+        command = f"gpuprofile setup --service {word(process.service, facts.host)}"
+        return Remedy("a service has variables of its own, so give it the choice, and restart it", command)
+    if process.is_python:
+        command = f"gpuprofile setup --python {word(facts.python.executable, facts.host)}"
+        return Remedy("hook its Python, and restart it", command)
+    return Remedy("start it again, from a hooked shell or under run", "gpuprofile run -- COMMAND")

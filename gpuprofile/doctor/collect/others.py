@@ -1,0 +1,247 @@
+"""Any GPU package but the three frameworks: read from its binaries, and from its row if it has one."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import cast
+
+from gpuprofile.doctor import tables
+from gpuprofile.doctor.catalog import PACKAGES, Package
+from gpuprofile.doctor.collect import binaries as files
+from gpuprofile.doctor.collect.binaries import NVIDIAS, Binary
+from gpuprofile.doctor.collect.elf import Links
+from gpuprofile.doctor.collect.packages import Distribution, Packages
+from gpuprofile.doctor.facts import TITLES, Backend, Base, Build, Library
+from gpuprofile.doctor.tables import major_of, numbers
+
+# The frameworks' own parts, and NVIDIA's and AMD's libraries, are judged by who needs them.
+_NOT_JUDGED = re.compile(
+    r"(?:nvidia|cuda|rocm|intel|jax|tf-nightly|libtpu|tensorrt|(?:pytorch-)?triton)(?:-.*)?|torch|jaxlib"
+    r"|tensorflow(?:-(?:gpu|cpu|cpu-aws|intel|rocm|macos|aarch64|metal))?"
+)
+_ROWS = {name: row.distributions or name for name, row in PACKAGES.items() if name not in TITLES}
+
+
+def read_others(packages: Packages, torch: Build | None, only: Collection[str] | None) -> Iterator[Build]:
+    for name, distributions in _ROWS.items():
+        if (only is None or name in only) and (located := packages.locate(name, distributions)):
+            yield _known(*located, packages, torch)
+    if only is None or not set(only) <= PACKAGES.keys():
+        has_row = re.compile("|".join(_ROWS.values()).replace("_", "-"))
+        for name, distribution in packages.anywhere(r"[\w.]+").items():
+            if not (_NOT_JUDGED.fullmatch(name) or has_row.fullmatch(name)):
+                build = _unknown(name, distribution, packages, torch)
+                if build and (only is None or build.framework in only):
+                    yield build
+
+
+def _base(torch: Build | None) -> Base:
+    whole = tables.completed(torch or Build("torch"))
+    return Base("torch", whole.version, whole.backend, whole.cuda)
+
+
+def _binaries(name: str, distribution: Distribution, packages: Packages) -> list[Binary]:
+    site, names = os.path.dirname(distribution.folder), files.recorded_sizes(distribution)
+    if names is None:
+        names = dict.fromkeys(files.unrecorded(site, packages.named_like(site, name)))
+    return [files.read_binary(site, each, packages.loader.on_windows) for each in names]
+
+
+def _known(build: Build, found: dict[str, Distribution], packages: Packages, torch: Build | None) -> Build:
+    row, build = build.row, build._replace(built_on=_base(torch) if build.row.built_on else None)
+    listed = {b.name: b for each in found.values() for b in _binaries(build.framework, each, packages)}
+    binaries = [binary for binary in listed.values() if os.path.exists(binary.path)]
+    if not found:
+        return build
+    sign = next(((kind, sign) for kind, sign in row.signs.items() if _matching(sign, binaries)), None)
+    if row.variants:
+        main, build = _variant(build, binaries, packages, torch)
+    else:
+        main = _matching(sign[1] if sign else row.main, files.roots(binaries) if not sign else binaries)
+    gone = [name for name, binary in listed.items() if binary not in binaries]
+    build = build._replace(
+        absent=build.absent or tuple(gone[:3]),
+        overwritten=len(found) > 1 and any(map(_is_overwritten, _for_gpus(row, found))),
+        damaged=tuple(binary.name for binary in main if not binary.links and not packages.loader.on_macos),
+    )
+    build = _read(build, found, files.with_linked(main, binaries), packages, torch)
+    if sign:
+        build = build._replace(backend=cast(Backend, sign[0]))
+    elif row.loads and not row.has_cpu_build:
+        build = build._replace(backend="rocm" if any("rocm" in name for name in found) else "cuda")
+    elif build.backend is None and (row.signs or row.has_cpu_build) and not build.damaged:
+        build = build._replace(backend=_without_gpu_code(build, binaries, packages))
+    if build.backend != "cuda":
+        return build._replace(libraries=())
+    build = build._replace(cuda=build.cuda or (None if build.from_conda else tables.cuda_of_release(build)))
+    return build._replace(libraries=(*build.libraries, *_opened(build, packages)))
+
+
+def _matching(pattern: str, binaries: Sequence[Binary]) -> list[Binary]:
+    return [binary for binary in binaries if re.search(pattern, binary.name)]
+
+
+def _for_gpus(row: Package, found: dict[str, Distribution]) -> list[Distribution]:
+    return [each for name, each in found.items() if not re.fullmatch(row.mostly_cpu, name)] or [
+        *found.values()
+    ]
+
+
+def _is_overwritten(distribution: Distribution) -> bool:
+    """True also where there is no record to tell by."""
+    site, sizes = os.path.dirname(distribution.folder), files.recorded_sizes(distribution) or {"": None}
+    paths = {os.path.join(site, name): size for name, size in sizes.items()}
+    return any(not os.path.isfile(path) or os.path.getsize(path) != size for path, size in paths.items())
+
+
+def _without_gpu_code(build: Build, binaries: Sequence[Binary], packages: Packages) -> Backend | None:
+    """conda keeps binaries outside the package, and names the kind of build. Windows hides the kernels."""
+    names = [build.row.conda.partition("=")[0].removesuffix("-gpu"), build.framework]
+    label = (packages.conda_package(*names) or ("", ""))[1] if build.from_conda else ""
+    if "cuda" in label or "cpu" in label:
+        return "cuda" if "cuda" in label else "cpu"
+    if any(name.endswith("-cpu") for name in build.distributions) and len(build.distributions) == 1:
+        return "cpu"
+    if build.row.has_cpu_build and packages.loader.on_windows:
+        return None
+    return "cpu" if binaries else None
+
+
+def _variant(
+    build: Build, binaries: Sequence[Binary], packages: Packages, torch: Build | None
+) -> tuple[list[Binary], Build]:
+    """The binary that it picks for PyTorch's CUDA. If there is none, the build lists those that it has."""
+    row = build.row
+    if not (torch and torch.backend == "cuda" and torch.cuda and binaries):
+        return [], build
+    offered = {f"{m[1]}.{m[2]}": binary for binary in binaries if (m := re.search(row.variants, binary.name))}
+    forced = packages.loader.environ.get(row.variant_variable, "")
+    wanted = f"{forced[:-1]}.{forced[-1:]}" if forced else tables.dotted(numbers(torch.cuda)[:2])
+    if not forced and numbers(build.version) >= numbers(row.takes_any_minor_from or "999"):
+        kin = sorted((cuda for cuda in offered if major_of(cuda) == major_of(wanted)), key=numbers)
+        wanted = next((cuda for cuda in reversed(kin) if numbers(cuda) <= numbers(wanted)), [*kin, wanted][0])
+    if wanted in offered:
+        return [offered[wanted]], build._replace(cuda=wanted)
+    return [], build._replace(cuda=wanted, variants=tuple(sorted(offered, key=numbers)) or ("none",))
+
+
+def _unknown(name: str, distribution: Distribution, packages: Packages, torch: Build | None) -> Build | None:
+    """None for a package that has nothing to do with GPUs."""
+    binaries = _binaries(name, distribution, packages)
+    if not binaries:
+        return None
+    site = os.path.dirname(distribution.folder)
+    # An extension may leave PyTorch's libraries unnamed, since they are loaded by then.
+    may_extend = bool(torch) and any(binary.links for binary in binaries) and distribution.needs("torch")
+    for_gpu = [
+        b
+        for b in binaries
+        if b.links_cuda or b.links_rocm or b.links_torch or (may_extend and b.torch_symbols())
+    ]
+    damaged = tuple(binary.name for binary in binaries if binary.is_damaged)
+    if not (for_gpu or damaged):
+        return None
+    tops = [name.replace("-", "_"), *(binary.module.partition("/")[0] for binary in for_gpu or binaries)]
+    module = next((top for top in tops if os.path.isdir(f"{site}/{top}") and "." not in top), tops[1])
+    every, start = files.roots(binaries), files.start_of(site, module)
+    extends = "torch" in start.modules or any(b.links_torch or b.torch_symbols() for b in for_gpu)
+    blank = Build(module, distribution.version, os.path.join(site, module), {name: distribution.version})
+    blank = blank._replace(built_on=_base(torch) if extends else None, damaged=damaged)
+
+    def read(first: Sequence[Binary]) -> Build:
+        build = _read(blank, {name: distribution}, files.with_linked(first, binaries), packages, torch)
+        if start.finds_libraries:
+            libraries = (each._replace(path=each.path or each.elsewhere) for each in build.libraries)
+            return build._replace(libraries=tuple(libraries))
+        return build
+
+    parts = [root for root in every if any(b in for_gpu for b in files.with_linked([root], binaries))]
+    if vital := [part for part in parts if start.always_loads(part)]:
+        return read(vital)
+    # Of several parts, those that cannot load are taken to be for other machines.
+    working = [part for part in parts if len(parts) > 1 and _would_load(read([part]))]
+    is_all_there_is = len(working or parts) == len(every) and not any(map(start.may_do_without, parts))
+    return read(working or parts)._replace(optional=not is_all_there_is)
+
+
+def _would_load(build: Build) -> bool:
+    return not build.unresolved and all(library.path for library in build.libraries)
+
+
+def _read(
+    build: Build,
+    found: dict[str, Distribution],
+    loaded: Sequence[Binary],
+    packages: Packages,
+    torch: Build | None,
+) -> Build:
+    """The build, with all that these binaries and the distributions' metadata say."""
+    libraries = tuple(_needed(build, loaded, packages, torch))
+    codes = [code for binary in loaded if (code := binary.cuda_code()) is not None]
+    backend: Backend | None = "rocm" if any(binary.links_rocm for binary in loaded) else None
+    if codes or any(binary.links_cuda for binary in loaded):
+        backend = "cuda"
+    if build.built_on and torch:
+        pins = (each.pin("torch") for each in found.values())
+        build = build._replace(
+            built_against=next(filter(None, pins), None),
+            unresolved=files.unresolved(loaded, torch.folder) if not torch.absent else (),
+        )
+    names = " ".join([*(name for binary in loaded for name in binary.needed), *found, build.version or ""])
+    stated = re.search(r"libcu(?:dart|blas)\S*\.so\.(\d+)|cu(?:dart|blas)\w*64_(1\d)|-cu(?:da)?(1\d)", names)
+    required = {major for each in found.values() for major in each.cuda_majors()}
+    major = stated[stated.lastindex or 0] if stated else required.pop() if len(required) == 1 else None
+    architectures = (
+        () if build.row.compiles else tuple(dict.fromkeys(word for code in codes for word in code))
+    )
+    build = tables.completed(
+        build._replace(backend=backend, libraries=libraries, architectures=architectures)
+    )
+    return build._replace(cuda=build.cuda or major)
+
+
+def _folders(build: Build, packages: Packages) -> tuple[list[str], list[str]]:
+    """The folders that it searches beyond the loader's, and those that it does not but another package may."""
+    lent = [*packages.pip_libraries, *(os.path.join(site, "torch", "lib") for site in packages.sites)]
+    searches = build.row.searches_from and numbers(build.version) >= numbers(build.row.searches_from)
+    if not (searches or build.built_on):
+        return packages.conda_libraries, lent
+    homes = [*packages.pip_parts, *packages.loader.toolkit_roots, *filter(None, [packages.conda_prefix])]
+    toolkits = [os.path.join(home, inner) for home in homes for inner in ("lib64", "nvvm/lib64") if searches]
+    return [*lent, *packages.conda_libraries, *toolkits], []
+
+
+def _needed(
+    build: Build, loaded: Sequence[Binary], packages: Packages, torch: Build | None
+) -> Iterator[Library]:
+    then, nearby = _folders(build, packages)
+    seen = {os.path.basename(binary.name) for binary in loaded}
+    shared = (
+        {library.name: library for library in torch.libraries if library.path}
+        if torch and build.built_on
+        else {}
+    )
+    for binary in loaded:
+        links = binary.links or Links()
+        beside = [os.path.dirname(binary.path)] if packages.loader.on_windows else []
+        for name in filter(NVIDIAS.match, links.needed):
+            if name not in seen:
+                seen.add(name)
+                yield shared.get(name) or packages.loader.find(
+                    name, [*beside, *links.rpath], [*links.runpath, *then], nearby
+                )
+        if front := re.search(r"libcudnn-\w+\.so\.(\d+)", binary.name):
+            names = [tables.CUDA["cudnn_operations"].get(front[1], ""), f"libcudnn.so.{front[1]}"]
+            copies = [packages.loader.find(name, [], then, nearby) for name in names if name]
+            yield max(copies, key=lambda copy: (bool(copy.path), bool(copy.elsewhere)))
+
+
+def _opened(build: Build, packages: Packages) -> Iterator[Library]:
+    """The libraries that its row says it opens as it runs. Windows names only cuBLAS as the table does."""
+    on_windows = packages.loader.on_windows
+    parts = [
+        part for part in build.row.loads if not build.library(part) and (part == "cublas" or not on_windows)
+    ]
+    suffixes = tables.suffixes_of(parts, build.cuda or ("12" if parts == ["nvvm"] else None), None)
+    for name in tables.library_names(suffixes, on_windows):
+        yield packages.loader.find(name, [], *_folders(build, packages))
