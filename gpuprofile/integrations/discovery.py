@@ -1,6 +1,7 @@
 """Finds the user's Pythons."""
 
 import contextlib
+import json
 import os
 import shutil
 import sys
@@ -8,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprofile.errors import FileError
-from gpuprofile.hardware.sysfs import listing, read, rooted
+from gpuprofile.hardware.sysfs import listing, rooted
+from gpuprofile.integrations.bases import text_of
 from gpuprofile.integrations.interpreters import Interpreter, ask, describe, from_prefix, from_program
 from gpuprofile.integrations.projects import project_pythons
 from gpuprofile.textfile import tilde
@@ -44,7 +46,7 @@ def conda_label(prefix: Path) -> str:
 
 
 def _conda_prefixes() -> Iterator[Path]:
-    listed = read(str(Path.home() / ".conda/environments.txt")) or ""
+    listed = text_of(Path.home() / ".conda/environments.txt")
     yield from (Path(line.strip()) for line in listed.splitlines() if os.path.isabs(line.strip()))
     roots = [program.parent.parent for program in _given("CONDA_EXE")] + _given("MAMBA_ROOT_PREFIX")
     for root in roots + [Path.home() / name for name in CONDA_HOMES]:
@@ -79,10 +81,8 @@ def _kernels() -> Iterator[tuple[str, Path]]:
     """Kernels that name their Python by path. The stock one says plain `python`."""
     for folder in kernel_folders():
         for kernel in _inside(folder / "kernels"):
-            import json
-
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                program = Path(json.loads(read(str(kernel / "kernel.json")) or "")["argv"][0])
+                program = Path(json.loads(text_of(kernel / "kernel.json"))["argv"][0])
                 if program.is_absolute() and program.name.startswith("python"):
                     yield f"kernel {kernel.name}", program
 

@@ -169,7 +169,8 @@ def _laid_out(
     name, user_site, sites = site.parent.name, None, [site]
     settings = venv_settings(prefix)
     is_venv = os.path.exists(prefix / "pyvenv.cfg")
-    if sys.platform == "linux" and (not is_venv or settings.get("include-system-site-packages") == "true"):
+    sees_base = not is_venv or settings.get("include-system-site-packages", "").lower() == "true"
+    if sys.platform == "linux" and sees_base:
         if not os.environ.get("PYTHONNOUSERSITE"):
             user_base = Path(os.environ.get("PYTHONUSERBASE") or Path.home() / ".local")
             user_site = user_base / "lib" / name / "site-packages"

@@ -108,7 +108,8 @@ def own_variables(service: Service) -> dict[str, str]:
         for path in folder.glob(f"{service.name}.service.d/*.conf")
     }
     files = [service.unit, *(path for name, path in sorted(drop_ins.items()) if name != login_linux.NAME)]
-    text = "\n".join(text_of(path) for path in files if path).replace("\r", "").replace("\\\n", " ")
+    lines = [line for path in files if path for line in text_of(path).splitlines()]
+    text = "\n".join(lines).replace("\\\n", " ")
     pairs: list[str] = []
     for line in re.findall(r"(?m)^\s*Environment\s*=(.*)", text):
         with contextlib.suppress(ValueError):  # systemd, too, passes over a line with an open quote

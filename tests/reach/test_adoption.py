@@ -58,6 +58,12 @@ def test_an_active_environment_and_a_new_base_are_adopted_and_given_back(world, 
     assert snapshot(active, project, base.parents[1]) == before
 
 
+def test_an_environment_of_noxs_is_adopted_in_a_project_with_no_other_sign(world, system):
+    world.gp("setup", "--yes")
+    session = make_venv(world.cwd / ".nox/tests", system)
+    assert (visit(world), obeys(world, session)) == ("hooked ~/work/.nox/tests", True)
+
+
 def test_scan_finds_what_exists_and_follows_no_link(world, system):
     found = [make_venv(world.cwd / name, system) for name in ("a/.venv", "b/deep/any-name")]
     outside = make_venv(world.root / "outside", system)
