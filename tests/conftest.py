@@ -13,8 +13,10 @@ from hypothesis import HealthCheck, settings
 from support.bases import hook_files_in
 from support.install import Installation
 from support.rigs import rigs_folder
-from support.users import users  # noqa: F401
 from support.world import World
+
+if sys.platform != "win32":
+    from support.users import users  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -24,7 +26,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """One folder for the whole run, shared with xdist's workers, and open to the other users that tests make."""
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    for number in () if sys.platform == "win32" else (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         # Behind & or nohup these are ignored, and children would inherit that.
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

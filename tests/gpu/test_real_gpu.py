@@ -1,6 +1,7 @@
-"""For a machine with a real NVIDIA card: `scripts/test -m gpu -n 0`. Each skips elsewhere, in CI too.
+"""For a machine with a real NVIDIA card: `scripts/test-gpu`. Each skips elsewhere, in CI too.
 
 The first card must be idle. A framework is taken from its rig, or else from GPUPROFILE_TEST_PYTHON.
+With the simulated driver on PATH and in LD_LIBRARY_PATH, all run but those that compute.
 """
 
 import os
@@ -14,6 +15,7 @@ from support.rigs import RIGS, rigs_folder
 from support.world import MASK, ORDER, eventually, uuids_in
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA driver")]
+computes = pytest.mark.skipif("SIMGPU_MACHINE" in os.environ, reason="the simulated driver computes nothing")
 
 ALLOCATE = {
     "torch": "import torch; allocate = lambda size: torch.empty(size, dtype=torch.uint8, device='cuda')",
@@ -30,6 +32,7 @@ def real(world):
     if listing.returncode or not listing.stdout.strip():
         pytest.skip("no NVIDIA card")
     world.cards = listing.stdout.decode().split()
+    world.link(shutil.which("nvidia-smi"))
     for name in ("GPUPROFILE_SYSROOT", "LD_LIBRARY_PATH", "SIMGPU_MACHINE"):
         del world.env[name]
     world.env |= {
@@ -111,6 +114,7 @@ def test_under_cpu_no_device_file_stays_open(real):
     assert ("sees no card" in printed, "/dev/nvidia" in printed) == (True, False)
 
 
+@computes
 @pytest.mark.parametrize("framework", ALLOCATE)
 def test_a_memory_cap_is_enforced(real, framework):
     python = python_with(real, framework)
@@ -122,6 +126,28 @@ def test_a_memory_cap_is_enforced(real, framework):
     assert any(words in done.stderr for words in ("OutOfMemory", "RESOURCE_EXHAUSTED", "ResourceExhausted"))
 
 
+def test_under_strict_pytorch_stays_on_the_chosen_card(real):
+    python = python_with(real, "torch")
+    code = f"import os, torch; os.environ['{MASK}'] = '7'; print(torch.cuda.device_count())"
+    for device, count in [("gpu:0", "1\n"), ("cpu", "0\n")]:
+        assert real.gp("run", device, "--strict", "--", python, "-c", code).stdout == count
+
+
+def test_pytorch_claims_the_card_at_its_first_use_and_not_at_its_import(real):
+    python = python_with(real, "torch")
+    real.gp("set", "default", "auto", "--pool", "gpu:0")
+    script = real.start(python, "-uc", "import torch; input('imported'); input(torch.cuda.device_count())")
+
+    def claims_once_it_says(text):
+        eventually(lambda: script.out() == text or script.poll() is not None, 180)
+        return [claim["pid"] for claim in real.json("devices")["cards"][0]["claims"]]
+
+    assert claims_once_it_says("imported") == []
+    print(file=script.stdin, flush=True)
+    assert claims_once_it_says("imported1") == [script.pid]
+
+
+@computes
 def test_doctor_finds_no_error_and_its_probe_computes(real):
     findings = real.json("doctor", "--probe", "--python", python_with(real, "torch"))["findings"]
     assert [finding for finding in findings if finding["severity"] == "error"] == []
