@@ -1,7 +1,6 @@
 """Picking, waiting and sweeping."""
 
 import contextlib
-import os
 import statistics
 import subprocess
 import time
@@ -66,9 +65,12 @@ def batch(world):
         child = subprocess.Popen(
             command, env=world.env, cwd=world.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
-        _, child.returncode, usage = os.wait4(child.pid, 0)
+        peak = 0  # sampled, since the kernel's own peak starts from this process's size
+        while child.poll() is None:
+            peak = max(peak, psutil.Process(child.pid).memory_info().rss)
+            time.sleep(0.05)
         assert child.returncode == 0
-        costs[lines].append((time.perf_counter() - began, usage.ru_maxrss / 1000))
+        costs[lines].append((time.perf_counter() - began, peak / 1e6))
     for column, (what, unit) in enumerate((("time", "s"), ("peak memory", "MB"))):
         small, large = (statistics.mean(cost[column] for cost in costs[lines]) for lines in costs)
         # Ten is linear. The limit leaves a fifth for the machine's own swing.
@@ -91,9 +93,9 @@ def _listing(world):
 
 def detached(world):
     world.machine("server-8x-m2050")
-    for what, words, limit in (
-        ("a detached job", ["run", "auto", "--detach", "--", "sleep", "9999"], 30),
-        ("a detached sweep of one job", ["batch", "auto", "--detach"], 30),
+    for what, words in (
+        ("a detached job", ["run", "auto", "--detach", "--", "sleep", "9999"]),
+        ("a detached sweep of one job", ["batch", "auto", "--detach"]),
     ):
         job = world.gp(*words, input="sleep 9999").stdout.strip()
         eventually(lambda job=job: world.json("jobs", job)["jobs"][0]["state"] == "running")
@@ -105,5 +107,5 @@ def detached(world):
             and process.info["name"] != "sleep"
         ]
         resident = sum(process.memory_info().rss for process in ours) / 1e6
-        yield Row(f"{what}, resident MB beside its command", resident, limit, detail=f"{len(ours)} processes")
+        yield Row(f"{what}, resident MB beside its command", resident, 30, detail=f"{len(ours)} processes")
         world.gp("cancel", job)

@@ -1,11 +1,13 @@
 """Plain records of the machine. What is not known is None, so that it never passes for idle."""
 
+import re
 from typing import Literal, NamedTuple
 
 DriverState = Literal[
     "works", "missing", "not-loaded", "mismatch", "denied", "hangs", "crashes", "fails", "unasked"
 ]
 CUDA_ALONE = "the NVIDIA driver has no NVML library, so the use of its cards is not known"
+_NOT_IN_A_KEY = re.compile("[^A-Za-z0-9-]")
 
 
 class Process(NamedTuple):
@@ -51,7 +53,7 @@ class Card(NamedTuple):
     def key(self) -> str:
         """What its claims are named for."""
         name = self.uuid or f"{self.vendor}-{self.pci or self.label}"
-        return "".join(c if c.isascii() and c.isalnum() else "-" for c in name)
+        return _NOT_IN_A_KEY.sub("-", name)
 
     @property
     def title(self) -> str:
