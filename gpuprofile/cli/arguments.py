@@ -1,6 +1,5 @@
 """Reads a command's words with argparse, after setting apart those for Slurm and for the user's program."""
 
-import argparse
 import os
 import re
 from typing import Any, NoReturn
@@ -17,25 +16,6 @@ SLURM_SWITCHES = (
 )
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, command: Command) -> None:
-        places = [one.settings for one in command.parameters if not one.is_option]
-        shown = [f"[{one['metavar']}]" if "nargs" in one else one["metavar"] for one in places]
-        super().__init__(
-            prog=f"gpuprofile {name}",
-            usage=" ".join(["%(prog)s [OPTIONS]", *shown]),
-            description=command.function.__doc__,
-            allow_abbrev=False,
-            # Given no width, argparse imports shutil to ask for the terminal's, even when it prints nothing.
-            formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=28, width=80),
-        )
-        for one in command.parameters:
-            self.add_argument(*one.names, **{**one.settings, "help": one.settings["help"].replace("%", "%%")})
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message.removeprefix("argument "), hint=f"{self.prog} --help")
-
-
 def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
     """The keyword arguments for the command's function."""
     program: list[str] = []
@@ -49,10 +29,7 @@ def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
     words = [*words[:first], *_join_alternatives(words[first:])]
     if is_for_slurm:
         words, slurm_options = _split_slurm_options(words, command, 1 if program else 2)
-    parsed, extra = Parser(name, command).parse_known_intermixed_args(words)
-    values = vars(parsed)
-    for word in [*filter(_is_option, extra), *extra, *values.get("command", ())]:
-        _refuse(name, command, word)
+    values = by_place(command, words) or by_argparse(name, command, words)
     if COMMAND in command.parameters:
         values["command"] = program
     if SLURM in command.parameters:
@@ -61,6 +38,33 @@ def parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
         given = {key: values.pop(key) for key in list(values) if key in keys}
         values["keys"] = {key: value for key, value in given.items() if value is not None}
     return values
+
+
+def by_argparse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
+    from gpuprofile.cli.parser import Parser
+
+    parsed, extra = Parser(name, command).parse_known_intermixed_args(words)
+    for word in [*filter(_is_option, extra), *extra, *getattr(parsed, "command", ())]:
+        _refuse(name, command, word)
+    return vars(parsed)
+
+
+def by_place(command: Command, words: list[str]) -> dict[str, Any] | None:
+    """What argparse would give for words that hold no option. It takes a tenth of a quick command's time."""
+    values: dict[str, Any] = {}
+    left = words
+    if any(map(_is_option, words)):
+        return None
+    for one in command.parameters:
+        if one.is_option:
+            values[one.dest] = one.settings.get("default", None if one.takes_value else False)
+        elif one.settings.get("nargs") == "*" and not (left and one == COMMAND):
+            values[one.dest], left = left, []
+        elif "nargs" not in one.settings and left:
+            values[one.dest], *left = left
+        else:
+            return None
+    return None if left else values
 
 
 def _refuse(name: str, command: Command, word: str) -> NoReturn:

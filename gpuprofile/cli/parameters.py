@@ -25,6 +25,11 @@ class Parameter(NamedTuple):
         return "metavar" in self.settings
 
     @property
+    def dest(self) -> str:
+        """The name that the command's function gets it by."""
+        return self.settings.get("dest") or max(self.names, key=len).lstrip("-").replace("-", "_")
+
+    @property
     def key(self) -> str | None:
         """The profile key that it gives."""
         dest = self.settings.get("dest")
