@@ -66,3 +66,43 @@ def test_jax_is_told_of_the_cpu_only_while_it_is_imported(world):
     world.framework("jax", "import os; platforms = os.environ.get('JAX_PLATFORMS')")
     world.default("cpu")
     assert exported(world, before="import jax; assert jax.platforms == 'cpu'") == {}
+
+
+# As up to 2.5 at least: capping a card selects it, which opens a context there.
+OLD_TORCH = """
+    import types
+    __version__, queued, opened, caps = "2.5.1", [], set(), {}
+
+    class cuda:
+        current = 0
+        _lazy_call = queued.append
+        device_count, current_device, is_initialized = (lambda: 3), (lambda: cuda.current), (lambda: not queued)
+
+        def init():
+            while queued:
+                queued.pop()()
+
+        def set_device(card):
+            cuda.init()
+            cuda.current = card
+            opened.add(card)
+
+        def set_per_process_memory_fraction(fraction, card):
+            cuda.set_device(card)
+            caps[card] = fraction
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "state"),
+    [
+        ("cuda.init()", "0 {0} {0: 0.5}"),
+        ("cuda.set_device(1)", "1 {1} {1: 0.5}"),
+        ("cuda.init(); cuda.set_device(2); cuda.set_device(0)", "0 {0, 2} {0: 0.5, 2: 0.5}"),
+    ],
+)
+def test_a_cap_leaves_older_pytorch_on_its_card_and_opens_no_other(world, script, state):
+    world.framework("torch", OLD_TORCH)
+    world.default("gpu", 'memory = "50%"')
+    done = world.python(f"from torch import *; {script}; print(cuda.current, opened, caps)")
+    assert (done.stdout, done.stderr) == (f"{state}\n", "")

@@ -11,6 +11,7 @@ from gpuprofile.startup.frameworks import catalog
 from support import stand_ins
 from support.queueing import at_once, claimed, finish, hold
 from support.rigs import rig
+from support.sysfs import become_wsl
 from support.world import MASK, STATE, eventually
 
 WAITING = "waiting for a free card"
@@ -66,6 +67,12 @@ def test_a_program_whose_cuda_has_started_claims_that_very_card(stored):
     eventually(lambda: WAITING in child.err())
     finish(rival)
     assert (rival.cards, lines(child, 2)[1], claimed(stored)) == ("2", "2", [2])
+
+
+def test_cuda_that_started_before_the_import_has_its_first_card_claimed(stored):
+    stored.default("auto", 'pool = "gpu:5,7"')
+    child = script(stored, "import _cuda; _cuda.start(); import torch; print('imported')")
+    assert (lines(child, 1), claimed(stored)) == (["imported"], [5])
 
 
 def test_a_mask_after_the_import_counts_inside_the_cards_to_come(stored):
@@ -208,3 +215,43 @@ def test_with_nothing_chosen_a_pool_and_a_framework_leave_no_trace(world, method
     world.framework("torch")
     code = f"import multiprocessing as m, os, torch; p = m.get_context('{method}').Pool(1)"
     assert world.environ(f"{code}; assert not p.apply(os.getenv, ['{STATE}'])") == world.environ()
+
+
+def test_a_stored_strict_auto_picks_whatever_mask_the_script_or_its_shell_has_set(stored):
+    stored.default("auto", "strict = true")
+    use = "import show, torch; print(show.gpus(torch))"
+    assert stored.python(f"import os; os.environ['{MASK}'] = '0'; {use}").stdout == "2\n"
+    assert stored.python(use, env={MASK: "0"}).stdout == "2\n"
+    assert stored.python(use, env={MASK: ""}).stdout == "none\n"
+
+
+def test_auto_or_cpu_never_waits_also_when_the_card_goes_after_the_import(stored):
+    stored.default("auto or cpu", 'pool = "gpu:5,7"')
+    assert stored.python("import show, torch; print(show.gpus(torch))").stdout == "5\n"
+    late = script(stored, "import torch; input('imported\\n'); print(gpus(torch))")
+    assert (lines(late, 1), hold(stored, "gpu:5,7").cards) == (["imported"], "5,7")
+    go_on(late)
+    assert lines(late, 2)[1] == "none"
+    assert stored.python("import show, torch; torch.backward(); print(show.gpus(torch))").stdout == "none\n"
+
+
+def test_on_a_wsl_driver_that_aborts_cpu_keeps_frameworks_from_it_and_warns_for_the_rest(world):
+    world.machine("desktop-wsl")
+    become_wsl(world)
+    world.default("cpu")
+    world.framework("torch")
+    world.framework("pycuda")
+    code = "import ctypes, torch; print(hasattr(ctypes.CDLL('libcuda.so.1'), 'cuInit'))"
+    done = world.python(code)
+    assert (done.stdout, done.stderr) == ("False\n", "")
+    assert "aborts a program" in world.python("import pycuda").stderr
+
+
+@pytest.mark.rigs
+def test_a_slurm_job_keeps_its_cards_under_strict(slurm):
+    slurm.framework("torch")
+    slurm.default("gpu:7", "strict = true")
+    srun = ["srun", "--gres=gpu:2", "python", "-c", f"import os, torch; print(os.environ['{MASK}'])"]
+    for before in ([], ["gpuprofile", "run", "gpu:7", "--strict", "--"], ["gpuprofile", "run", "auto", "--"]):
+        done = slurm.run(*before, *srun)
+        assert (done.stdout, "became" in done.stderr) == ("0,1\n", False)

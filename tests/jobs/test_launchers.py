@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from support import stand_ins
 from support.queueing import hold
-from support.rigs import need_root, program, rig
+from support.rigs import cut_off, rig
 from support.world import MASK
 
 pytestmark = pytest.mark.rigs
@@ -29,11 +30,16 @@ RAY_DRIVER = f"""
 """
 
 
-def cut_off(*command):
-    """With loopback as its only network, and no process left behind."""
-    need_root("make a network namespace")
-    namespaces = [program("unshare"), "--net", "--pid", "--kill-child", "--mount-proc"]
-    return [*namespaces, "sh", "-c", f'{program("ip")} link set lo up && "$@"', "sh", *command]
+def cards_of_ray_tasks(server, before, first=""):
+    """For each task, the card that Ray gave it, its mask and its child's; and all that was printed."""
+    python = server.hooked(rig("ray"))
+    server.write(server.home / "ray_bootstrap_config.yaml", "{}")  # or Ray asks which cloud it is on
+    env = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_TMPDIR": server.root}
+    done = server.run(
+        *cut_off(*before, python, server.write("driver.py", f"    {first}{RAY_DRIVER}")), env=env
+    )
+    seen = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("[[")))
+    return {tuple(masks) for masks in seen}, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
@@ -46,15 +52,18 @@ def cut_off(*command):
     ids=["stored cards", "stored auto", "run"],
 )
 def test_ray_tasks_and_their_children_keep_the_card_that_ray_gave_them(server, stored, before, cards):
-    python = server.hooked(rig("ray"))
     server.framework("torch")
     server.default(stored)
-    server.write(server.home / "ray_bootstrap_config.yaml", "{}")  # or Ray asks which cloud it is on
-    env = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_TMPDIR": server.root}
-    done = server.run(*cut_off(*before, python, server.write("driver.py", RAY_DRIVER)), env=env)
-    seen = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("[[")))
-    assert {tuple(masks) for masks in seen} == {(card,) * 3 for card in cards}
-    assert "gpuprofile:" not in done.stdout + done.stderr
+    seen, output = cards_of_ray_tasks(server, before)
+    assert (seen, "gpuprofile:" in output) == ({(card,) * 3 for card in cards}, False)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(("stored", "more"), [("gpu:2,5", "strict = true"), ("auto:2", "")])
+def test_ray_keeps_its_cards_under_strict_and_after_a_framework_that_has_yet_to_pick(server, stored, more):
+    stand_ins.install(server)
+    server.default(stored, more)
+    assert cards_of_ray_tasks(server, [], "import torch")[0] == {(card,) * 3 for card in "25"}
 
 
 @pytest.mark.frameworks

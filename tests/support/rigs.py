@@ -43,3 +43,10 @@ def need_throwaway_machine(why):
     if not os.environ.get("GPUPROFILE_TEST_THROWAWAY"):
         missing(f"would {why}: on a throwaway machine, set GPUPROFILE_TEST_THROWAWAY=1")
     need_root(why)
+
+
+def cut_off(*command):
+    """With loopback as its only network, and no process left behind."""
+    need_root("make a network namespace")
+    namespaces = [program("unshare"), "--net", "--pid", "--kill-child", "--mount-proc"]
+    return [*namespaces, "sh", "-c", f'{program("ip")} link set lo up && "$@"', "sh", *command]

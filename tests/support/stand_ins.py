@@ -41,18 +41,20 @@ PACKAGES = {
 }
 
 
+def card_numbers(world):
+    """By the hex digits of their UUIDs."""
+    cards = [
+        name.removeprefix("gpu ") for name in world.machine_facts().sections() if name.startswith("gpu ")
+    ]
+    return {world.uuid(card).removeprefix("GPU-").replace("-", ""): card for card in cards}
+
+
 def install(world):
     """All of them. `gpus(framework)`, from the module `show`, uses the GPU and gives its cards' numbers."""
     for name, modules in PACKAGES.items():
         world.framework(name)
         for module, body in modules.items():
             world.write(world.modules / name / f"{module}.py", body)
-    facts = world.machine_facts()
-    numbers = {
-        facts[name]["uuid"].removeprefix("GPU-").replace("-", ""): name.removeprefix("gpu ")
-        for name in facts.sections()
-        if name.startswith("gpu ")
-    }
     world.write(world.modules / "_cuda.py", CUDA)
-    show = f"def gpus(framework): return ','.join({numbers}[uuid] for uuid in framework.cards()) or 'none'"
+    show = f"def gpus(framework): return ','.join({card_numbers(world)}[uuid] for uuid in framework.cards()) or 'none'"
     world.write(world.modules / "show.py", show)

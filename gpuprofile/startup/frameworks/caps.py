@@ -1,7 +1,8 @@
 """Memory caps that no variable can carry safely. They are applied in the process and start no CUDA.
 
 The choice's `memory` is `growth`, a share such as `80%`, or a number of bytes. A script's own limit,
-or the user's own variable, always wins.
+or the user's own variable, always wins. JAX's and PyTorch's own cap variables are never set: with both of
+JAX's names set it falls back on the CPU, and a PyTorch before 2.10 fails on the key.
 """
 
 from __future__ import annotations

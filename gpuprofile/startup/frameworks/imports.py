@@ -68,7 +68,7 @@ def _import_framework(program: Program, package: Package, execute: Callable[[], 
         for key in added:
             os.environ.pop(key, None)
     if is_watched:
-        watch_first_use(program, package)
+        program.guarded(lambda: watch_first_use(program, package))
     apply_cap(program, package.name)
 
 

@@ -73,18 +73,24 @@ def keep_ancestors_cards(program: Program) -> None:
         _say_notes(claim)
 
 
+def _visible_cards(program: Program) -> Terms:
+    """Those that the masks show by now, in CUDA's order."""
+    pool = RemotePool(program.owner, program.choice.replace(device="gpu"), Bounds())
+    try:
+        return pool.terms()
+    finally:
+        pool.rest()
+
+
 def claim_named_cards(program: Program) -> None:
-    """Those that the masks show by now. It never waits and never fails: claims are advice.
+    """It never waits and never fails: claims are advice.
 
     The claim stays out of the record, where it would confine a `run auto` that this program starts.
     """
-    pool = RemotePool(program.owner, program.choice, Bounds())
     try:
-        terms = pool.terms()
+        terms = _visible_cards(program)
     except (HelperError, RefusedError):
         return
-    finally:
-        pool.rest()
     if program.choice.device == "gpu" and len(terms.labels) > 1:
         return  # it allows every card, and most programs use one
     claim = claim_if_free(terms, _command(), family_of(program).name)
@@ -120,7 +126,10 @@ class Auto:
         self.choice = choice
         self._has_given_way = False
         self._found = read(changed(os.environ, self._restored), program.resolver(), request=choice.device)
-        self._pool = RemotePool(program.owner, choice.replace(pending=None), self._found.bounds)
+        bounds = self._found.bounds
+        if choice.strict and choice.source != "run" and not bounds.job:
+            bounds = bounds.replace(masks={})  # a stored `strict` outranks the mask that it found
+        self._pool = RemotePool(program.owner, choice.replace(pending=None), bounds)
 
     def show_likely_cards(self) -> bool:
         """With no claim and no wait, since CUDA can start unseen. False if the pick cannot be put off."""
@@ -157,14 +166,21 @@ class Auto:
         return True
 
     def _pick(self) -> None:
-        terms, likely = self._pool.terms(), self.program.progress.likely
-        is_started = has_started()
-        if is_started and not likely:
-            say(f"CUDA had started before {self.choice.device} could pick, so no card is chosen or claimed")
-        elif not terms.labels and OTHERWISE not in self.choice.keys:
-            self._go_without_cards()
+        terms = self._pool.terms()
+        if has_started():
+            only = set(
+                self.program.progress.likely or list(_visible_cards(self.program).labels)[: terms.need]
+            )
+            if len(only.intersection(terms.labels)) == terms.need:
+                self._claim_and_apply(terms, only)
+            else:
+                say(
+                    f"CUDA had started before {self.choice.device} could pick, so no card is chosen or claimed"
+                )
+        elif terms.labels or OTHERWISE in self.choice.keys:
+            self._claim_and_apply(terms, None)
         else:
-            self._claim_and_apply(terms, set(likely) if is_started else None)
+            self._go_without_cards()
 
     def _claim_and_apply(self, terms: Terms, only: set[str] | None) -> None:
         family = family_of(self.program)

@@ -93,7 +93,8 @@ def wrap(root: object, path: str, around: Callable[[partial[Any]], Any]) -> bool
     for part in above:
         root = getattr(root, part, None)
     function: Any = getattr(root, name, None)
-    if root is None or not callable(function):
+    is_unbound = isinstance(getattr(root, "__dict__", {}).get(name), (staticmethod, classmethod))
+    if not callable(function) or is_unbound:  # a wrapper would be given an argument too many
         return False
 
     @functools.wraps(function)
