@@ -29,7 +29,7 @@ def rig(name):
     """The folder that tests/rigs/install made."""
     folder = rigs_folder() / name
     if not (folder / ".installed").exists():
-        missing(f"the {name} rig is not installed: see docs/development.md")
+        missing(f"the {name} rig is not installed: see CONTRIBUTING.md")
     return folder
 
 
