@@ -25,6 +25,8 @@ class Package(NamedTuple):
     # What it is built for.
     signs: dict[str, str] = {}  # noqa: RUF012  # for each backend, a pattern of the binary that brings it
     has_cpu_build: bool = False  # binaries without GPU code mean a CPU build, as they do with `signs`
+    cpu_only: str = ""  # a pattern of the distributions that have none
+    conda_library: str = ""  # a pattern of its binaries in the `lib` of a conda environment
     main: str = ""  # a pattern of the binaries that it cannot do without; by default, all
     cudas: dict[str, str] = {}  # noqa: RUF012  # for each CUDA, the span of its releases on PyPI
     oldest_capability: dict[str, str] = {}  # noqa: RUF012  # for each of its major versions

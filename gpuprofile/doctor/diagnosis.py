@@ -53,6 +53,7 @@ _INSTALL: tuple[BuildCheck, ...] = (
     packages.rivals,
     builds.install,
     packages.damage,
+    packages.idle_parts,
     packages.plugins,
     packages.framework,
     packages.variant,
@@ -162,7 +163,7 @@ def _of_each_build(facts: Facts) -> Iterator[Finding]:
 def _unexamined(facts: Facts) -> Iterator[Finding]:
     yield from map(not_known, facts.unknowns)
     is_python = not facts.process or facts.process.is_python
-    if is_python and all(build.optional for build in facts.builds):
+    if is_python and not any(build.backend or not build.optional for build in facts.builds):
         note = not_known(
             f"no GPU package was found in {facts.python.executable}, so only the machine was checked"
         )

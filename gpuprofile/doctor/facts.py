@@ -192,6 +192,7 @@ class Build(NamedTuple):
     ] = ()  # the CUDA versions that it has a binary for, if none of them is the wanted one
     overwritten: bool = False  # another distribution's files have replaced the GPU build's
     optional: bool = False  # it is not seen to need its GPU part
+    idle: tuple[str, ...] = ()  # parts that cannot load, beside others that can
     damaged: tuple[str, ...] = ()  # binaries that could not be read
 
     @property

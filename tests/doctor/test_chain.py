@@ -11,6 +11,7 @@ from gpuprofile.doctor.facts import (
     CudaDevice,
     DeviceFile,
     Facts,
+    Holder,
     Host,
     Library,
     Probe,
@@ -19,7 +20,7 @@ from gpuprofile.doctor.facts import (
 )
 from gpuprofile.hardware.cards import Driver, Process
 from support.doctor_machines import build, card, facts_of, judged
-from support.sysfs import GIB
+from support.sysfs import GIB, become_wsl
 from support.world import MASK, ORDER
 
 BUS = (BusCard("nvidia", "0000:01:00.0", "nvidia"),)
@@ -297,3 +298,69 @@ def test_powershell_gets_its_own_spelling():
     judged(facts_of(host=host, variables={MASK: "-1"})).only("mask-hides-all", f"Remove-Item Env:{MASK}")
     report = judged(facts_of(host=host, python=python, builds=(build("torch", "2.8.0+cpu"),)))
     report.only("cpu-build", r'torch; & "C:\Program Files\python.exe" -m pip install')
+
+
+def test_tensorflow_before_2_21_fails_on_an_rtx_50_in_spite_of_its_ptx():
+    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.19.0", "12.5"),))
+    judged(facts).only("gpu-too-new", "CUDA_ERROR_INVALID_PTX", "tensorflow[and-cuda]==2.22.*")
+
+
+@pytest.mark.parametrize(
+    ("python", "from_conda", "phrases"),
+    [
+        (
+            Python(r"C:\p\.venv\Scripts\python.exe", installer="uv"),
+            False,
+            ["uv add torch==2.9.1", "pyproject.toml"],
+        ),
+        (Python(manager="pixi"), False, ['torch = { version = "==2.9.1", index = "https://', "pixi install"]),
+        (Python(manager="pixi"), True, ["system-requirements add cuda 13.0", "pixi add 'pytorch-gpu=2.9.*'"]),
+        (Python(manager="conda"), True, ["conda-forge 'pytorch-gpu=2.9.*'", "environment.yml"]),
+        (Python(manager="conda"), False, ["pip install torch==2.9.1", "environment.yml"]),
+    ],
+)
+def test_a_fix_keeps_the_version_and_outlasts_the_next_sync(python, from_conda, phrases):
+    facts = facts_of(python=python, builds=(build("torch", "2.9.1", from_conda=from_conda),))
+    judged(facts).only("cpu-build", *phrases)
+
+
+def test_an_arm_server_has_builds_of_its_own_and_a_jetson_has_nvidias():
+    more = {"host": Host(processor="aarch64"), "builds": (build("torch", "2.9.1+cpu"),)}
+    judged(facts_of(card(0, (10, 0)), **more)).only("cpu-build", "torch==2.9.1", "/whl/cu130")
+    judged(facts_of(card(0, (8, 7)), **more)).only("cpu-build", "JetPack")
+
+
+@pytest.mark.parametrize(
+    ("process", "program", "phrase"),
+    [
+        (Process(7, None, graphics=True), "explorer.exe", "desktop"),
+        (Process(7, 23 * GIB), "ollama", "smaller model"),
+    ],
+)
+def test_neither_the_desktop_nor_a_model_server_is_to_be_killed(process, program, phrase):
+    facts = facts_of(card(memory_used=23 * GIB, processes=(process,)), holders=(Holder(7, program, True),))
+    assert "kill" not in judged(facts).only("gpu-busy", program, phrase)["fix"]
+
+
+@pytest.mark.parametrize(
+    ("distribution", "chip", "phrase"),
+    [
+        ("debian", "GA102", "non-free"),
+        ("debian", "GB203", "$(uname -r) nvidia-open"),
+        ("fedora", "GA102", "RPM Fusion"),
+    ],
+)
+def test_the_drivers_command_says_which_repository_it_needs(distribution, chip, phrase):
+    host = Host(distribution=distribution, bus=(BusCard("nvidia", name=chip),))
+    judged(Facts(host, MISSING, cuda=Cuda("missing"))).only("driver-missing", phrase)
+
+
+def test_on_wsl_a_link_to_the_stub_is_the_stub_and_a_driver_may_abort_without_cards(clinic):
+    link = Library("libcuda.so.1", "/usr/lib/libcuda.so.1", links_to="/cuda/stubs/libcuda.so")
+    facts = facts_of(host=Host(wsl=2, libcuda=(link,)))._replace(cuda=Cuda("answers", 34))
+    judged(facts).only("libcuda-stub", "sudo rm /usr/lib/libcuda.so.1")
+    become_wsl(clinic.world)
+    clinic.world.default("cpu")
+    assert clinic.doctor().codes == []
+    clinic.world.machine("desktop-wsl")
+    clinic.doctor().only("wsl-setup", "aborts", severity="warning")

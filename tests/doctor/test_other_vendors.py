@@ -2,10 +2,13 @@
 
 import pytest
 
+from gpuprofile.doctor.collect.builds import read_builds
+from gpuprofile.doctor.collect.loader import Loader
+from gpuprofile.doctor.collect.packages import Packages
 from gpuprofile.doctor.facts import BusCard, DeviceFile, Facts, Host, Setting
 from gpuprofile.hardware.cards import Card, Driver
 from support import doctor_installs as install
-from support.doctor_machines import build, judged
+from support.doctor_machines import build, facts_of, judged
 from support.sysfs import GIB, add_amd, add_intel
 
 HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
@@ -94,3 +97,80 @@ def test_an_amd_card_that_is_closed_or_full():
 def test_apples_gpu_is_not_known_rather_than_absent():
     report = judged(machine(host=Host("macos", "arm64"), builds=(build("torch", "2.8.0"),)))
     assert (report.codes, "Apple" in report.notes[0]) == ([], True)
+
+
+def radeon(index, target, **more):
+    return Card("amd", index, f"Radeon ({target})", **more)
+
+
+@pytest.mark.parametrize(
+    ("target", "override", "code", "phrase"),
+    [
+        ("gfx1100", None, None, None),
+        ("gfx1151", None, "gpu-too-new", "/whl/rocm7.2"),
+        ("gfx1151", "11.0.0", None, None),
+        ("gfx1031", None, "gpu-too-old", "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+        ("gfx803", None, "gpu-too-old", "set default cpu"),
+        ("gfx1100", "10.3.0", "platform-forced", "unset HSA_OVERRIDE_GFX_VERSION"),
+    ],
+)
+def test_a_rocm_build_needs_code_for_the_cards_target(target, override, code, phrase):
+    torch = build("torch", "2.8.0+rocm6.4", backend="rocm")
+    variables = {"HSA_OVERRIDE_GFX_VERSION": override} if override else {}
+    report = judged(machine(radeon(0, target), variables=variables, builds=(torch,)))
+    if code:
+        report.only(code, phrase)
+    else:
+        assert report.findings == []
+
+
+def test_the_wheels_own_targets_count_and_an_integrated_gpu_may_come_first(clinic):
+    clinic.world.no_driver()
+    add_amd(clinic.world, 1, 0x0A, "Raphael", vram=GIB // 2, gfx=100306)
+    add_amd(clinic.world, 2, 0x0B, gfx=110002)
+    install.torch(clinic.site, "2.5.1+rocm6.2", hip="6.2.41133-dd7f95766")
+    install.put(clinic.site / "torch/lib/rocblas/library/TensileLibrary_lazy_gfx1102.dat")
+    clinic.doctor().only("order-mismatch", "integrated amd:0", "gpuprofile set default amd:1")
+    assert clinic.doctor(env={HIP: "1"}).findings == []
+
+
+def test_rocm_on_wsl_needs_amds_runtime_and_never_nvidias_driver():
+    host = Host(wsl=2, bus=(), device_files=(DeviceFile("/dev/dxg"),))
+    torch = build("torch", "2.6.0+rocm6.4.2", backend="rocm", own_hsa="/env/torch/lib/libhsa-runtime64.so")
+    judged(machine(host=host, builds=(torch,))).only("wsl-setup", "rm /env/torch/lib/libhsa-runtime64.so")
+    report = judged(machine(host=host, builds=(torch._replace(own_hsa=None),)))
+    assert (report.codes, "NVIDIA" in str(report.findings)) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("version", "metal", "code", "phrase"),
+    [
+        ("2.18.0", "1.1.0", "build-mismatch", "tensorflow-metal==1.2.*"),
+        ("2.20.0", "1.2.0", "build-mismatch", "tensorflow==2.19.*"),
+        ("2.18.0", None, "cpu-build", "tensorflow-metal==1.2.*"),
+        ("2.18.0", "1.2.0", None, None),
+    ],
+)
+def test_tensorflow_reaches_apples_gpu_through_a_plugin_of_its_own_time(
+    tmp_path, version, metal, code, phrase
+):
+    install.tensorflow(tmp_path, version)
+    install.torch(tmp_path, "2.8.0")
+    if metal:
+        install.distribution(tmp_path, "tensorflow-metal", metal)
+    builds = read_builds(Packages([str(tmp_path)], Loader("macos", {})))
+    report = judged(machine(host=Host("macos", "arm64"), builds=builds))
+    if code:
+        report.only(code, phrase)
+    else:
+        assert (report.codes, "mps" in str(report.findings)) == ([], True)
+
+
+def test_no_mask_steers_directml():
+    host = Host("windows", bus=(BusCard("intel", name="UHD Graphics"), BusCard("nvidia", name="RTX 4060")))
+    facts = facts_of(host=host, builds=(build("onnxruntime", "1.20.0", backend="directml"),))
+    note = judged(facts).findings[0]
+    assert ("DirectML" in note["message"], note["evidence"]) == (
+        True,
+        ("adapter: UHD Graphics", "adapter: RTX 4060"),
+    )

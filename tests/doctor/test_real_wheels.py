@@ -1,4 +1,6 @@
-"""The published TensorFlow, PyTorch and JAX wheels, on the simulated driver."""
+"""The published wheels, on the simulated driver."""
+
+import json
 
 import pytest
 
@@ -69,3 +71,26 @@ def test_require_stops_tensorflow_on_a_card_that_it_would_list(world):
 def test_require_lets_a_whole_install_through(world, name):
     world.default("gpu:1", "require = true")
     assert world.python(f"import {name}; print('in')", python=world.hooked(rig(name))).stdout == "in\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "packages"),
+    [
+        ("cuda12-packages", ["cupy", "ctranslate2", "xgboost"]),
+        ("cuda13-packages", ["onnxruntime", "bitsandbytes"]),
+    ],
+)
+def test_healthy_installs_of_the_other_packages_get_no_error_and_no_warning(clinic, name, packages):
+    assert clinic.doctor("--python", rig(name), "--save", "facts.json").codes == []
+    builds = {
+        each["framework"]: each
+        for each in json.loads((clinic.world.cwd / "facts.json").read_text())["builds"]
+    }
+    assert [builds[package]["backend"] for package in packages] == ["cuda"] * len(packages)
+    assert "sm_80" in builds[packages[-1]]["architectures"]
+
+
+def test_the_probes_of_onnxruntime_and_bitsandbytes_run_as_far_as_a_cpu_takes_them(world):
+    world.default("cpu")
+    said = world.gp("doctor", "--probe", "--python", rig("cuda13-packages")).stdout
+    assert said.count("ran on the CPU") == 3

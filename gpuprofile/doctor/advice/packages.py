@@ -46,6 +46,9 @@ def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Reme
             f"compile it for {VENDORS[vendor]} cards, past the cache; that needs their toolkit's compiler"
         )
         return installing(facts, advice, Change([pinned], cmake=flag))
+    if build.built_on and build.backend == "cpu" and vendor == "nvidia":
+        advice = "compile it again, with CUDA's compiler on PATH, or install a wheel for this PyTorch's CUDA"
+        return installing(facts, advice, Change([pip_name(build)], against_installed=True))
     if vendor != "nvidia" or not row.install:
         return Remedy(
             advice or f"install a build of {row.title} for {VENDORS[vendor]} cards, if there is one"

@@ -25,9 +25,8 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
         return
     without = f"{build.title} cannot use Apple's GPU"
     if has_metal(build) or (build.backend != "cpu" and build.framework != "tensorflow"):
-        how = 'PyTorch calls it "mps", and never "cuda"' if build.framework == "torch" else ""
-        note = not_known(f"Apple's GPU has no driver or mask to check; {TRY_IT}")
-        yield note._replace(evidence=(how,) if how else ())
+        name = ', which PyTorch calls "mps" and never "cuda",' if build.framework == "torch" else ""
+        yield not_known(f"Apple's GPU{name} has no driver or mask to check; {TRY_IT}")
     elif build.framework == "torch":
         remedy = installing(scene.facts, "install a PyTorch that has mps", Change(["torch"], upgrade=True))
         yield Finding("cpu-build", without, (), remedy)

@@ -24,8 +24,12 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
     if scene.has_run_on_gpu or scene.vendor != "nvidia" or build.backend != "cuda":
         return
     absent = [library for library in build.libraries if not library.path]
-    if absent and not build.is_framework and all(map(_is_pips, absent)) and _may_be_lent(facts, build):
-        yield from _lent(facts, build, absent)
+    lent = [
+        each for each in absent if _is_pips(each) and not build.is_framework and _may_be_lent(facts, build)
+    ]
+    absent = [library for library in absent if library not in lent]
+    if lent and not absent:
+        yield from _lent(facts, build, lent)
     elif other := _other_cuda(build, absent):
         yield _built_for_other_cuda(facts, build, absent, other)
     elif absent:
@@ -134,6 +138,19 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
         # pip believes that a package whose files are gone is still there.
         return installing(
             facts, "install it with NVIDIA's libraries", change._replace(again=build.has_pip_libraries)
+        )
+    cudnn = re.search(
+        r"cudnn(?:\.so\.|64_)(\d+)", " ".join(path for library in absent for path in library.others)
+    )
+    if cudnn and not build.is_framework and _lenders(facts):  # another cuDNN would break the framework
+        advice = f"install a release of {build.row.title} for cuDNN {cudnn[1]}, or a framework that brings its cuDNN"
+        is_behind = all(
+            int(cudnn[1]) > int(each) for each in re.findall(r"(\d+)(?:\.dll)?$", absent[-1].name)
+        )
+        return (
+            installing(facts, advice, Change([packages.pip_name(build)], upgrade=True))
+            if is_behind
+            else Remedy(advice)
         )
     if not (build.is_framework or build.from_conda) and numbers(build.cuda or "12") >= (11,):
         wanted = packages.nvidias_packages(

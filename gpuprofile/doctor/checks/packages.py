@@ -27,6 +27,13 @@ def damage(scene: Scene, build: Build) -> Iterator[Finding]:
         yield not_known(message)._replace(remedy=None if build.is_framework else remedy)
 
 
+def idle_parts(scene: Scene, build: Build) -> Iterator[Finding]:
+    if build.idle:
+        yield not_known(
+            f"{build.idle[0]} cannot load here; whether {build.title} needs that part is not known"
+        )
+
+
 def rivals(scene: Scene, build: Build) -> Iterator[Finding]:
     """Distributions that write into one folder. The last one installed wins, until an upgrade of the other."""
     if not build.is_framework and len(build.distributions) > 1:

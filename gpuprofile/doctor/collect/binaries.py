@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpuprofile.doctor.collect import elf, pe
+from gpuprofile.doctor.collect import elf, kernels, pe
 from gpuprofile.doctor.collect.packages import Distribution
+from gpuprofile.doctor.facts import Base, Build
+from gpuprofile.doctor.tables import completed
 from gpuprofile.hardware.sysfs import listing, read
 
 # The parts of CUDA, and cuDNN. The driver's library is checked with the driver.
@@ -21,12 +24,13 @@ _CUDA = re.compile(
 )
 _ROCM = re.compile(r"(?:lib)?(?:amdhip64|hipblas|rocblas|torch_hip|c10_hip)")
 _TORCH = re.compile(r"(?:lib)?(?:torch(?:_cpu|_python|_cuda|_hip)?|c10(?:_cuda|_hip)?)\.(?:so|dll)")
-TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
+_TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
+_TORCH_WORDS = (b"3c10", b"N2at", b"NK2at", b"N5torch")
 _ENDING = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|dylib)$")
 _RECORDED = re.compile(r"\.(?:so[.\d]*|dll|pyd|dylib),[^,\n]*,(\d*)")
 # At the start of a line, and so outside any `try`, `if` or function.
 _IMPORT = re.compile(r"(?m)^(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([^)]*\)|.*)")
-_LOADS = r"(?m)^{indent}\w.*(?:CDLL|LoadLibrary|load_library)\(.*"
+_LOADS = r"(?m)^{indent}(?=\w).*(?:CDLL|LoadLibrary|load_library)\(.*"
 _MOST_MODULES = 80
 
 
@@ -35,6 +39,9 @@ class Binary(NamedTuple):
     path: str
     links: elf.Links | None = None  # None if it is not this system's, or not whole
     is_damaged: bool = False
+    names_torch: bool = (
+        False  # an extension may leave PyTorch's libraries unlinked, since they are loaded by then
+    )
 
     @property
     def needed(self) -> tuple[str, ...]:
@@ -54,13 +61,18 @@ class Binary(NamedTuple):
         return any(map(_ROCM.match, self.needed))
 
     @property
-    def links_torch(self) -> bool:
-        return any(map(_TORCH.match, self.needed))
+    def needs_torch(self) -> bool:
+        return any(map(_TORCH.match, self.needed)) or (self.names_torch and bool(self.torch_symbols()))
 
     def torch_symbols(self) -> list[str]:
+        """Those that it needs."""
         with contextlib.suppress(*elf.DAMAGE), elf.mapped(self.path) as data:
-            return list(filter(TORCH_SYMBOL.match, elf.Elf(data).undefined()))
+            return list(filter(_TORCH_SYMBOL.match, elf.Elf(data).undefined()))
         return []
+
+    @property
+    def is_extension(self) -> bool:
+        return bool(re.search(r"\.(?:cpython-[^/]*\.so|abi3\.so|pyd)$", self.name))
 
     def symbol_names(self) -> bytes:
         with contextlib.suppress(*elf.DAMAGE), elf.mapped(self.path) as data:
@@ -68,8 +80,10 @@ class Binary(NamedTuple):
         return b""
 
     def cuda_code(self) -> tuple[str, ...] | None:
+        """None if it has no kernels."""
         with contextlib.suppress(*elf.DAMAGE), elf.mapped(self.path) as data:
-            return elf.Elf(data).cuda_code()
+            section = (pe.Pe if data[:2] == pe.MAGIC else elf.Elf)(data).section(kernels.SECTION)
+            return None if section is None else kernels.code_in(data, section)
         return None
 
 
@@ -79,8 +93,11 @@ def read_binary(site: str, name: str, on_windows: bool) -> Binary:
         with elf.mapped(path) as data:
             is_native = data[:6].startswith(pe.MAGIC if on_windows else elf.MAGIC)
             if is_native and on_windows:
-                return Binary(name, path, elf.Links(pe.imported_libraries(data)))
-            return Binary(name, path, elf.Elf(data).links(os.path.dirname(path)))
+                return Binary(name, path, elf.Links(pe.Pe(data).needed()))
+            file = elf.Elf(data)
+            return Binary(
+                name, path, file.links(os.path.dirname(path)), names_torch=file.mentions(_TORCH_WORDS)
+            )
     except elf.DAMAGE:
         return Binary(name, path, is_damaged=is_native)
 
@@ -125,36 +142,54 @@ def with_linked(first: Iterable[Binary], binaries: Sequence[Binary]) -> list[Bin
     return found
 
 
-def unresolved(binaries: Sequence[Binary], torch_folder: str) -> tuple[str, ...]:
-    """The first binary that names symbols of PyTorch's which are nowhere, and the first of those."""
-    for binary in binaries:
-        wanted = binary.torch_symbols()
-        tables, known = _torch_symbols(torch_folder) if wanted else ([], set())
-        absent = [name for name in wanted if name.encode() not in known] if tables else []
-        tables = [*tables, *(other.symbol_names() for other in binaries if absent and other != binary)]
-        # A linker may keep one name as the end of another.
-        lacking = (name for name in absent if not any(name.encode() + b"\0" in table for table in tables))
-        if name := next(lacking, None):
-            return os.path.basename(binary.name), name
-    return ()
+class Torch:
+    """The installed PyTorch, as its extensions meet it. With none, it has no version and lacks nothing."""
 
+    def __init__(self, build: Build | None) -> None:
+        whole = completed(build or Build("torch"))
+        self.base = Base("torch", whole.version, whole.backend, whole.cuda)
+        self.libraries = {library.name: library for library in whole.libraries if library.path}
+        self._folder = None if whole.absent else whole.folder
 
-@functools.cache
-def _torch_symbols(folder: str) -> tuple[list[bytes], set[bytes]]:
-    """Nothing if a library is damaged, since any symbol may then be in it."""
-    names = [f"lib/{name}" for name in listing(f"{folder}/lib") if name.startswith(("libtorch", "libc10"))]
-    libraries = [read_binary(folder, name, on_windows=False) for name in names]
-    if any(library.is_damaged for library in libraries):
-        return [], set()
-    tables = [library.symbol_names() for library in libraries if library.links]
-    return tables, set(b"".join(tables).split(b"\0"))
+    @functools.cached_property
+    def _tables(self) -> list[bytes]:
+        """None of them if a library is damaged, since any symbol may then be in it."""
+        names = listing(f"{self._folder}/lib") if self._folder else []
+        libraries = [
+            read_binary(f"{self._folder}/lib", n, False)
+            for n in names
+            if n.startswith(("libtorch", "libc10"))
+        ]
+        is_whole = not any(library.is_damaged for library in libraries)
+        return [library.symbol_names() for library in libraries if library.links and is_whole]
+
+    @functools.cached_property
+    def _symbols(self) -> set[bytes]:
+        return set(b"".join(self._tables).split(b"\0"))
+
+    def lacks(self, binaries: Sequence[Binary]) -> tuple[str, ...]:
+        """The first of these that needs a symbol of PyTorch's which is nowhere, and that symbol."""
+        for binary in binaries:
+            for name in binary.torch_symbols():
+                if self._tables and name.encode() not in self._symbols:
+                    # A linker may keep one name as the end of another.
+                    own = (each.symbol_names() for each in binaries if name not in each.torch_symbols())
+                    if not any(
+                        name.encode() + b"\0" in table for table in itertools.chain(self._tables, own)
+                    ):
+                        return os.path.basename(binary.name), name
+        return ()
 
 
 class Start(NamedTuple):
     """What importing a package does, as far as its unconditional imports show."""
 
     modules: set[str]  # as paths, such as `fancy/_C`
-    source: str
+    sources: list[str]
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.sources)
 
     @property
     def finds_libraries(self) -> bool:
@@ -166,9 +201,10 @@ class Start(NamedTuple):
         return binary.module in self.modules or any(os.path.basename(binary.module) in line for line in lines)
 
     def may_do_without(self, binary: Binary) -> bool:
-        """Whether it loads that, or some library, under a condition or in a `try`."""
+        """Whether it loads that, or some library, in a module that has a `try`."""
         named = rf"(?m)^[ \t]+(?:from|import)[ \t].*\b{re.escape(os.path.basename(binary.module))}\b"
-        return bool(re.search(named, self.source) or re.search(_LOADS.format(indent="[ \t]+"), self.source))
+        wary = "\n".join(source for source in self.sources if "try:" in source)
+        return bool(re.search(named, wary) or re.search(_LOADS.format(indent="[ \t]+"), wary))
 
 
 def start_of(site: str, package: str) -> Start:
@@ -190,4 +226,4 @@ def start_of(site: str, package: str) -> Start:
                 full = [*base, *filter(None, name.split("."))]
                 reached = ("/".join(full[:length]) for length in range(1, len(full) + 1))
                 modules += [m for m in reached if m not in modules and (full[0] == package or "/" not in m)]
-    return Start(set(modules), "\n".join(sources))
+    return Start(set(modules), sources)

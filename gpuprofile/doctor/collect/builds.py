@@ -16,9 +16,12 @@ def read_builds(packages: Packages, only: Collection[str] | None = None) -> tupl
     wanted = [name for name in READERS if only is None or name in only or (wants_others and name == "torch")]
     builds = [_with_companions(build, packages) for name in wanted if (build := READERS[name](packages))]
     if wants_others:
+        from gpuprofile.doctor.collect.binaries import Torch
         from gpuprofile.doctor.collect.others import read_others
 
-        builds += read_others(packages, next((b for b in builds if b.framework == "torch"), None), only)
+        builds += read_others(
+            packages, Torch(next((b for b in builds if b.framework == "torch"), None)), only
+        )
     return tuple(builds)
 
 

@@ -1,10 +1,10 @@
-"""Reads what a shared library links, where it looks and what it is built for, without loading or scanning it."""
+"""Reads what a shared library links, where it looks and which symbols it needs, without loading or scanning it."""
 
 import itertools
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
@@ -13,8 +13,6 @@ DAMAGE = (OSError, ValueError, OverflowError, LookupError, struct.error)
 _LOAD, _DYNAMIC = 1, 2
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _RPATH, _RUNPATH, _GNU_HASH = 1, 4, 5, 6, 10, 15, 29, 0x6FFFFEF5
 _GLOBAL = 1
-_FATBIN, _PTX = 0xBA55ED50, 1
-_MOST_KERNEL_FILES = 1500  # each is a page to read, and a build lists its cards over and over
 
 
 class Links(NamedTuple):
@@ -110,24 +108,17 @@ class Elf:
             if not at and kind >> 4 == _GLOBAL
         ]
 
-    def cuda_code(self) -> tuple[str, ...] | None:
-        """The cards that its kernels serve, as `sm_86` or `compute_90`. None if it has no kernels."""
+    def mentions(self, words: Iterable[bytes]) -> bool:
+        """Whether a symbol's name has one of these. It is much quicker than listing them."""
+        end = self._strings + self._values.get(_STRSZ, 0)
+        return any(self._data.find(word, self._strings, end) >= 0 for word in words)
+
+    def section(self, wanted: str) -> range | None:
         table, size, count, named = struct.unpack_from("<Q10xHHH", self._data, 40)
         sections = [struct.unpack_from("<I20xQQ", self._data, table + n * size) for n in range(count)]
-        for name, start, length in sections:
-            if self._string(sections[named][1] + name) == ".nv_fatbin":
-                found = set(itertools.islice(self._kernel_files(start, start + length), _MOST_KERNEL_FILES))
-                return tuple(f"{'compute' if is_ptx else 'sm'}_{number}" for is_ptx, number in sorted(found))
-        return None
-
-    def _kernel_files(self, at: int, end: int) -> Iterator[tuple[bool, int]]:
-        """The section is a row of containers, one a source file, each with that file's code for every card."""
-        while at + 16 <= end:
-            magic, header, size = struct.unpack_from("<I2xHQ", self._data, at)
-            if magic != _FATBIN or not header:
-                return
-            inside, at = at + header, at + header + size + -(header + size) % 8
-            while inside + 32 <= min(at, end):
-                kind, header, size, number = struct.unpack_from("<H2xIQ12xI", self._data, inside)
-                yield kind == _PTX, number
-                inside += max(header + size, 32)
+        found = (
+            range(at, at + size)
+            for name, at, size in sections
+            if self._string(sections[named][1] + name) == wanted
+        )
+        return next(found, None)

@@ -6,23 +6,25 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import cast
 
 from gpuprofile.doctor import tables
-from gpuprofile.doctor.catalog import PACKAGES, Package
+from gpuprofile.doctor.catalog import PACKAGES
 from gpuprofile.doctor.collect import binaries as files
-from gpuprofile.doctor.collect.binaries import NVIDIAS, Binary
+from gpuprofile.doctor.collect.binaries import NVIDIAS, Binary, Torch
 from gpuprofile.doctor.collect.elf import Links
 from gpuprofile.doctor.collect.packages import Distribution, Packages
-from gpuprofile.doctor.facts import TITLES, Backend, Base, Build, Library
+from gpuprofile.doctor.facts import TITLES, Backend, Build, Library
 from gpuprofile.doctor.tables import major_of, numbers
+from gpuprofile.hardware.sysfs import listing
 
 # The frameworks' own parts, and NVIDIA's and AMD's libraries, are judged by who needs them.
 _NOT_JUDGED = re.compile(
     r"(?:nvidia|cuda|rocm|intel|jax|tf-nightly|libtpu|tensorrt|(?:pytorch-)?triton)(?:-.*)?|torch|jaxlib"
     r"|tensorflow(?:-(?:gpu|cpu|cpu-aws|intel|rocm|macos|aarch64|metal))?"
 )
+_FRONT = re.compile(r"(?:libcudnn-\w+\.so\.|cudnn64_)(\d+)")
 _ROWS = {name: row.distributions or name for name, row in PACKAGES.items() if name not in TITLES}
 
 
-def read_others(packages: Packages, torch: Build | None, only: Collection[str] | None) -> Iterator[Build]:
+def read_others(packages: Packages, torch: Torch, only: Collection[str] | None) -> Iterator[Build]:
     for name, distributions in _ROWS.items():
         if (only is None or name in only) and (located := packages.locate(name, distributions)):
             yield _known(*located, packages, torch)
@@ -35,11 +37,6 @@ def read_others(packages: Packages, torch: Build | None, only: Collection[str] |
                     yield build
 
 
-def _base(torch: Build | None) -> Base:
-    whole = tables.completed(torch or Build("torch"))
-    return Base("torch", whole.version, whole.backend, whole.cuda)
-
-
 def _binaries(name: str, distribution: Distribution, packages: Packages) -> list[Binary]:
     site, names = os.path.dirname(distribution.folder), files.recorded_sizes(distribution)
     if names is None:
@@ -47,10 +44,12 @@ def _binaries(name: str, distribution: Distribution, packages: Packages) -> list
     return [files.read_binary(site, each, packages.loader.on_windows) for each in names]
 
 
-def _known(build: Build, found: dict[str, Distribution], packages: Packages, torch: Build | None) -> Build:
-    row, build = build.row, build._replace(built_on=_base(torch) if build.row.built_on else None)
+def _known(build: Build, found: dict[str, Distribution], packages: Packages, torch: Torch) -> Build:
+    row, build = build.row, build._replace(built_on=torch.base if build.row.built_on else None)
     listed = {b.name: b for each in found.values() for b in _binaries(build.framework, each, packages)}
-    binaries = [binary for binary in listed.values() if os.path.exists(binary.path)]
+    binaries = [binary for binary in listed.values() if os.path.exists(binary.path)] + _in_conda_lib(
+        build, packages
+    )
     if not found:
         return build
     sign = next(((kind, sign) for kind, sign in row.signs.items() if _matching(sign, binaries)), None)
@@ -58,10 +57,11 @@ def _known(build: Build, found: dict[str, Distribution], packages: Packages, tor
         main, build = _variant(build, binaries, packages, torch)
     else:
         main = _matching(sign[1] if sign else row.main, files.roots(binaries) if not sign else binaries)
+    for_gpus = [each for name, each in found.items() if not re.fullmatch(row.cpu_only, name)]
     gone = [name for name, binary in listed.items() if binary not in binaries]
     build = build._replace(
         absent=build.absent or tuple(gone[:3]),
-        overwritten=len(found) > 1 and any(map(_is_overwritten, _for_gpus(row, found))),
+        overwritten=len(found) > 1 and any(map(_is_overwritten, for_gpus)),
         damaged=tuple(binary.name for binary in main if not binary.links and not packages.loader.on_macos),
     )
     build = _read(build, found, files.with_linked(main, binaries), packages, torch)
@@ -70,7 +70,7 @@ def _known(build: Build, found: dict[str, Distribution], packages: Packages, tor
     elif row.loads and not row.has_cpu_build:
         build = build._replace(backend="rocm" if any("rocm" in name for name in found) else "cuda")
     elif build.backend is None and (row.signs or row.has_cpu_build) and not build.damaged:
-        build = build._replace(backend=_without_gpu_code(build, binaries, packages))
+        build = build._replace(backend=_without_gpu_code(build, found, binaries))
     if build.backend != "cuda":
         return build._replace(libraries=())
     build = build._replace(cuda=build.cuda or (None if build.from_conda else tables.cuda_of_release(build)))
@@ -81,12 +81,6 @@ def _matching(pattern: str, binaries: Sequence[Binary]) -> list[Binary]:
     return [binary for binary in binaries if re.search(pattern, binary.name)]
 
 
-def _for_gpus(row: Package, found: dict[str, Distribution]) -> list[Distribution]:
-    return [each for name, each in found.items() if not re.fullmatch(row.mostly_cpu, name)] or [
-        *found.values()
-    ]
-
-
 def _is_overwritten(distribution: Distribution) -> bool:
     """True also where there is no record to tell by."""
     site, sizes = os.path.dirname(distribution.folder), files.recorded_sizes(distribution) or {"": None}
@@ -94,29 +88,36 @@ def _is_overwritten(distribution: Distribution) -> bool:
     return any(not os.path.isfile(path) or os.path.getsize(path) != size for path, size in paths.items())
 
 
-def _without_gpu_code(build: Build, binaries: Sequence[Binary], packages: Packages) -> Backend | None:
-    """conda keeps binaries outside the package, and names the kind of build. Windows hides the kernels."""
-    names = [build.row.conda.partition("=")[0].removesuffix("-gpu"), build.framework]
-    label = (packages.conda_package(*names) or ("", ""))[1] if build.from_conda else ""
-    if "cuda" in label or "cpu" in label:
-        return "cuda" if "cuda" in label else "cpu"
-    if any(name.endswith("-cpu") for name in build.distributions) and len(build.distributions) == 1:
-        return "cpu"
-    if build.row.has_cpu_build and packages.loader.on_windows:
-        return None
-    return "cpu" if binaries else None
+def _without_gpu_code(
+    build: Build, found: dict[str, Distribution], binaries: Sequence[Binary]
+) -> Backend | None:
+    if any(each.cuda_majors() for each in found.values()) and not build.row.signs:
+        return "cuda"
+    return "cpu" if binaries or all(re.fullmatch(build.row.cpu_only, name) for name in found) else None
+
+
+def _in_conda_lib(build: Build, packages: Packages) -> list[Binary]:
+    """conda keeps a package's native library outside it."""
+    folders = packages.conda_libraries if build.from_conda and build.row.conda_library else []
+    names = [
+        (folder, name)
+        for folder in folders
+        for name in listing(folder)
+        if re.match(build.row.conda_library, name)
+    ]
+    return [files.read_binary(*each, packages.loader.on_windows) for each in names]
 
 
 def _variant(
-    build: Build, binaries: Sequence[Binary], packages: Packages, torch: Build | None
+    build: Build, binaries: Sequence[Binary], packages: Packages, torch: Torch
 ) -> tuple[list[Binary], Build]:
     """The binary that it picks for PyTorch's CUDA. If there is none, the build lists those that it has."""
     row = build.row
-    if not (torch and torch.backend == "cuda" and torch.cuda and binaries):
+    if not (torch.base.backend == "cuda" and torch.base.cuda and binaries):
         return [], build
     offered = {f"{m[1]}.{m[2]}": binary for binary in binaries if (m := re.search(row.variants, binary.name))}
     forced = packages.loader.environ.get(row.variant_variable, "")
-    wanted = f"{forced[:-1]}.{forced[-1:]}" if forced else tables.dotted(numbers(torch.cuda)[:2])
+    wanted = f"{forced[:-1]}.{forced[-1:]}" if forced else tables.dotted(numbers(torch.base.cuda)[:2])
     if not forced and numbers(build.version) >= numbers(row.takes_any_minor_from or "999"):
         kin = sorted((cuda for cuda in offered if major_of(cuda) == major_of(wanted)), key=numbers)
         wanted = next((cuda for cuda in reversed(kin) if numbers(cuda) <= numbers(wanted)), [*kin, wanted][0])
@@ -125,43 +126,40 @@ def _variant(
     return [], build._replace(cuda=wanted, variants=tuple(sorted(offered, key=numbers)) or ("none",))
 
 
-def _unknown(name: str, distribution: Distribution, packages: Packages, torch: Build | None) -> Build | None:
+def _unknown(name: str, distribution: Distribution, packages: Packages, torch: Torch) -> Build | None:
     """None for a package that has nothing to do with GPUs."""
-    binaries = _binaries(name, distribution, packages)
-    if not binaries:
-        return None
-    site = os.path.dirname(distribution.folder)
-    # An extension may leave PyTorch's libraries unnamed, since they are loaded by then.
-    may_extend = bool(torch) and any(binary.links for binary in binaries) and distribution.needs("torch")
-    for_gpu = [
-        b
-        for b in binaries
-        if b.links_cuda or b.links_rocm or b.links_torch or (may_extend and b.torch_symbols())
-    ]
+    binaries, site = _binaries(name, distribution, packages), os.path.dirname(distribution.folder)
+    for_gpu = [binary for binary in binaries if binary.links_cuda or binary.links_rocm or binary.needs_torch]
     damaged = tuple(binary.name for binary in binaries if binary.is_damaged)
     if not (for_gpu or damaged):
         return None
     tops = [name.replace("-", "_"), *(binary.module.partition("/")[0] for binary in for_gpu or binaries)]
     module = next((top for top in tops if os.path.isdir(f"{site}/{top}") and "." not in top), tops[1])
     every, start = files.roots(binaries), files.start_of(site, module)
-    extends = "torch" in start.modules or any(b.links_torch or b.torch_symbols() for b in for_gpu)
+    extends = "torch" in start.modules or any(binary.needs_torch for binary in for_gpu)
     blank = Build(module, distribution.version, os.path.join(site, module), {name: distribution.version})
-    blank = blank._replace(built_on=_base(torch) if extends else None, damaged=damaged)
+    blank = blank._replace(built_on=torch.base if extends else None, damaged=damaged)
 
     def read(first: Sequence[Binary]) -> Build:
         build = _read(blank, {name: distribution}, files.with_linked(first, binaries), packages, torch)
         if start.finds_libraries:
             libraries = (each._replace(path=each.path or each.elsewhere) for each in build.libraries)
             return build._replace(libraries=tuple(libraries))
-        return build
+        # Compiled where there was no CUDA, an extension has only the first of `ops_cpu` and `ops_cuda`.
+        is_half = "_cuda" in start.source and all(binary.module.endswith("_cpu") for binary in every)
+        return build._replace(backend="cpu") if is_half and not build.backend else build
 
     parts = [root for root in every if any(b in for_gpu for b in files.with_linked([root], binaries))]
     if vital := [part for part in parts if start.always_loads(part)]:
         return read(vital)
-    # Of several parts, those that cannot load are taken to be for other machines.
-    working = [part for part in parts if len(parts) > 1 and _would_load(read([part]))]
-    is_all_there_is = len(working or parts) == len(every) and not any(map(start.may_do_without, parts))
-    return read(working or parts)._replace(optional=not is_all_there_is)
+    # Python needs an extension before it needs a plain library. Of several, some may be for other machines.
+    likely = [part for part in parts if part.is_extension] or parts
+    working = [part for part in likely if len(likely) > 1 and _would_load(read([part]))] or likely
+    rivals = [root for root in every if root.is_extension or not likely or not likely[0].is_extension]
+    is_needed = bool(likely) and len(likely) == len(rivals) and not any(map(start.may_do_without, working))
+    return read(working)._replace(
+        optional=not is_needed, idle=tuple(p.name for p in likely if p not in working)
+    )
 
 
 def _would_load(build: Build) -> bool:
@@ -173,7 +171,7 @@ def _read(
     found: dict[str, Distribution],
     loaded: Sequence[Binary],
     packages: Packages,
-    torch: Build | None,
+    torch: Torch,
 ) -> Build:
     """The build, with all that these binaries and the distributions' metadata say."""
     libraries = tuple(_needed(build, loaded, packages, torch))
@@ -181,11 +179,11 @@ def _read(
     backend: Backend | None = "rocm" if any(binary.links_rocm for binary in loaded) else None
     if codes or any(binary.links_cuda for binary in loaded):
         backend = "cuda"
-    if build.built_on and torch:
+    if build.built_on:
         pins = (each.pin("torch") for each in found.values())
         build = build._replace(
             built_against=next(filter(None, pins), None),
-            unresolved=files.unresolved(loaded, torch.folder) if not torch.absent else (),
+            unresolved=torch.lacks(loaded),
         )
     names = " ".join([*(name for binary in loaded for name in binary.needed), *found, build.version or ""])
     stated = re.search(r"libcu(?:dart|blas)\S*\.so\.(\d+)|cu(?:dart|blas)\w*64_(1\d)|-cu(?:da)?(1\d)", names)
@@ -211,16 +209,10 @@ def _folders(build: Build, packages: Packages) -> tuple[list[str], list[str]]:
     return [*lent, *packages.conda_libraries, *toolkits], []
 
 
-def _needed(
-    build: Build, loaded: Sequence[Binary], packages: Packages, torch: Build | None
-) -> Iterator[Library]:
+def _needed(build: Build, loaded: Sequence[Binary], packages: Packages, torch: Torch) -> Iterator[Library]:
     then, nearby = _folders(build, packages)
     seen = {os.path.basename(binary.name) for binary in loaded}
-    shared = (
-        {library.name: library for library in torch.libraries if library.path}
-        if torch and build.built_on
-        else {}
-    )
+    shared = torch.libraries if build.built_on else {}
     for binary in loaded:
         links = binary.links or Links()
         beside = [os.path.dirname(binary.path)] if packages.loader.on_windows else []
@@ -230,10 +222,25 @@ def _needed(
                 yield shared.get(name) or packages.loader.find(
                     name, [*beside, *links.rpath], [*links.runpath, *then], nearby
                 )
-        if front := re.search(r"libcudnn-\w+\.so\.(\d+)", binary.name):
-            names = [tables.CUDA["cudnn_operations"].get(front[1], ""), f"libcudnn.so.{front[1]}"]
-            copies = [packages.loader.find(name, [], then, nearby) for name in names if name]
-            yield max(copies, key=lambda copy: (bool(copy.path), bool(copy.elsewhere)))
+    if fronts := [name for binary in loaded for name in binary.needed if name in seen and _FRONT.match(name)]:
+        yield from _rest_of_cudnn(fronts[0], loaded, packages, (then, nearby))
+
+
+def _rest_of_cudnn(
+    front: str, loaded: Sequence[Binary], packages: Packages, folders: tuple[list[str], list[str]]
+) -> Iterator[Library]:
+    """A wheel may carry cuDNN's front alone. A whole cuDNN of that version brings the rest."""
+    match, on_windows = _FRONT.match(front), packages.loader.on_windows
+    home = [os.path.dirname(binary.path) for binary in loaded if os.path.basename(binary.name) == front]
+    if match and home and (part := tables.CUDA["cudnn_operations"].get(match[1])):
+        names = tables.library_names({part: match[1], "cudnn": match[1]}, on_windows)
+        rest, whole = (
+            packages.loader.find(names[0], home, *folders),
+            packages.loader.find(names[1], [], *folders),
+        )
+        yield (
+            whole if not rest.path and (whole.path or whole.elsewhere) else rest._replace(others=whole.others)
+        )
 
 
 def _opened(build: Build, packages: Packages) -> Iterator[Library]:

@@ -23,9 +23,6 @@ class Distribution(NamedTuple):
     def _requirements(self) -> str:
         return read(f"{self.folder}/METADATA") or ""
 
-    def needs(self, name: str) -> bool:
-        return bool(re.search(rf"(?mi)^Requires-Dist: {name}(?![\w.-])", self._requirements))
-
     def pin(self, name: str) -> str | None:
         """The one version of a package that it asks for, on every system."""
         pinned = re.search(

@@ -1,4 +1,4 @@
-"""Reads the libraries that a Windows binary imports."""
+"""Reads the libraries that a Windows binary imports, and finds its sections."""
 
 import mmap
 import struct
@@ -6,20 +6,37 @@ import struct
 MAGIC = b"MZ"
 
 
-def imported_libraries(data: mmap.mmap) -> tuple[str, ...]:
-    """Raises one of elf.DAMAGE for a file that is not whole."""
-    (header,) = struct.unpack_from("<I", data, 60)
-    signature, count, optional, kind = struct.unpack_from("<4s2xH12xH2xH", data, header)
-    if signature != b"PE\0\0":
-        raise ValueError("not a Windows binary")
-    sections = [struct.unpack_from("<12xIII", data, header + 24 + optional + 40 * n) for n in range(count)]
+class Pe:
+    """It and its methods raise one of elf.DAMAGE for a file that is not whole."""
 
-    def offset(address: int) -> int:
-        (found,) = (at + address - start for start, size, at in sections if 0 <= address - start < size)
+    def __init__(self, data: mmap.mmap) -> None:
+        (header,) = struct.unpack_from("<I", data, 60)
+        signature, count, optional, kind = struct.unpack_from("<4s2xH12xH2xH", data, header)
+        if signature != b"PE\0\0":
+            raise ValueError("not a Windows binary")
+        self._data, table = data, header + 24 + optional
+        self._sections = [struct.unpack_from("<8s4xIII", data, table + 40 * n) for n in range(count)]
+        (self._imports,) = struct.unpack_from(
+            "<I", data, header + (144 if kind == 0x20B else 128)
+        )  # 64 bits, or 32
+
+    def _offset(self, address: int) -> int:
+        (found,) = (
+            at + address - start for _, start, size, at in self._sections if 0 <= address - start < size
+        )
         return int(found)
 
-    (table,) = struct.unpack_from("<I", data, header + (144 if kind == 0x20B else 128))  # 64 bits, or 32
-    names: list[str] = []
-    while table and (name := struct.unpack_from("<12xI", data, offset(table) + 20 * len(names))[0]):
-        names.append(data[offset(name) : offset(name) + 256].partition(b"\0")[0].decode(errors="replace"))
-    return tuple(names)
+    def needed(self) -> tuple[str, ...]:
+        names: list[str] = []
+        table = self._offset(self._imports) if self._imports else 0
+        while table and (name := struct.unpack_from("<12xI", self._data, table + 20 * len(names))[0]):
+            at = self._offset(name)
+            names.append(self._data[at : at + 256].partition(b"\0")[0].decode(errors="replace"))
+        return tuple(names)
+
+    def section(self, wanted: str) -> range | None:
+        """A name is cut to eight letters."""
+        return next(
+            (range(at, at + size) for name, _, size, at in self._sections if name == wanted[:8].encode()),
+            None,
+        )

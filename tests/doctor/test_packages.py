@@ -1,0 +1,288 @@
+"""GPU packages beyond the three frameworks, known or not, as small real binaries."""
+
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuprofile.doctor import catalog
+from gpuprofile.doctor.collect.binaries import read_binary
+from gpuprofile.doctor.collect.builds import read_builds
+from gpuprofile.doctor.collect.loader import Loader
+from gpuprofile.doctor.collect.packages import Packages
+from gpuprofile.doctor.facts import Python
+from gpuprofile.doctor.scripts.reading import read_script
+from support import doctor_installs as install
+from support.doctor_machines import card, facts_of, judged
+from support.rigs import rig
+
+EXTENSION = ".cpython-311-x86_64-linux-gnu.so"
+SET_DEVICE = "_ZN3c104cuda9SetDeviceEi"
+CALLS_TORCH = f"int {SET_DEVICE}(); int start() {{ return {SET_DEVICE}(); }}"
+
+
+def kernels(*capabilities):
+    """C for the section that nvcc writes, with machine code for these cards."""
+    entries = b"".join(struct.pack("<H2xIQ12xI", 2, 32, 0, number) for number in capabilities)
+    listed = ",".join(map(str, struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entries)) + entries))
+    return f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{listed}}};'
+
+
+class Site:
+    """A site-packages, judged on one card."""
+
+    def __init__(self, clinic):
+        self.clinic, self.folder = clinic, clinic.site
+
+    def binary(self, name, *needed, source="", runpath=None):
+        options = [f"-Wl,-rpath,{runpath}"] if runpath else []
+        for each in needed:
+            stand_in = self.clinic.world.root / "linked" / each
+            if not stand_in.exists():
+                self.clinic.library(stand_in, "", f"-Wl,-soname,{each}")
+            options += ["-Wl,--no-as-needed", stand_in]
+        return self.clinic.library(self.folder / name, source, *options)
+
+    def package(self, name, version, start="", files=(), requires=(), module=None):
+        install.put(self.folder / (module or name) / "__init__.py", start)
+        return install.distribution(self.folder, name, version, files, requires)
+
+    def torch(self, version="2.6.0+cu124", cuda="12.4", defines=""):
+        install.torch(self.folder, version, cuda, "70 75 80 86")
+        install.pip_libraries(self.folder, "9.1.0")
+        self.binary("torch/lib/libc10_cuda.so", source=defines)
+
+    def report(self, script=None, capability=(8, 6), env=None, **more):
+        loader = Loader("linux", {**self.clinic.world.env, **(env or {})})
+        builds = read_builds(Packages([str(self.folder)], loader, more.pop("executable", "")))
+        script = script and read_script(str(self.clinic.world.write("job.py", script)), "linux")
+        return judged(facts_of(card(0, capability), builds=builds, script=script, variables=env, **more))
+
+
+@pytest.fixture
+def site(clinic, monkeypatch):
+    monkeypatch.setenv("GPUPROFILE_SYSROOT", str(clinic.world.sysroot))
+    return Site(clinic)
+
+
+def test_a_package_never_heard_of_is_judged_by_what_its_binaries_need(site):
+    site.package("fancy", "1.0", "from . import _core", [f"fancy/_core{EXTENSION}", "fancy/libfancy.so"])
+    site.binary(
+        "fancy/libfancy.so", "libcudart.so.11.0", source=kernels(70, 80), runpath="$ORIGIN/../nvidia/old/lib"
+    )
+    site.binary(f"fancy/_core{EXTENSION}", "libfancy.so")
+    site.report().only(
+        "library-missing", "fancy 1.0 cannot find libcudart.so.11.0", "nvidia-cuda-runtime-cu11"
+    )
+    install.pip_libraries(site.folder, "9.1.0")
+    site.report().only("build-mismatch", "built for CUDA 11, and CUDA 12 is installed")
+    install.put(site.folder / "nvidia/old/lib/libcudart.so.11.0")
+    assert site.report().findings == []
+    site.report(capability=(6, 1)).only("gpu-too-old", "sm_70 sm_80")
+    site.report(capability=(12, 0)).only("gpu-too-new")
+    site.report(driver="440.33", cuda=(10, 2)).only("driver-too-old", "fancy 1.0")
+
+
+@pytest.mark.parametrize(
+    ("start", "core", "is_error"),
+    [
+        ("from fancy import _core, _dnn", [], True),
+        ("from .ops import (\n    conv,\n)", [], True),
+        ("from . import _core", [], False),
+        ("from . import _core", ["libcuda.so.1"], False),
+        ("", ["libcuda.so.1"], False),
+        ("try:\n    from . import _dnn\nexcept ImportError:\n    pass", None, False),
+        ("", None, True),
+    ],
+)
+def test_a_need_of_an_optional_part_is_no_error(site, start, core, is_error):
+    site.package("fancy", "1.0", start)
+    install.put(site.folder / "fancy/ops.py", "import fancy._dnn as dnn")
+    site.binary(f"fancy/_dnn{EXTENSION}", "libcudnn.so.8")
+    if core is not None:
+        site.binary(f"fancy/_core{EXTENSION}", *core)
+    assert site.report().codes == (["library-missing"] if is_error else [])
+
+
+@pytest.mark.parametrize("name", ["flash_attn", "unheard_of"])
+def test_an_extension_of_another_pytorch_lacks_its_symbols(site, name):
+    site.torch()
+    site.package(name, "2.5.8", f"import {name}_2_cuda")
+    site.binary(f"{name}_2_cuda{EXTENSION}", source=CALLS_TORCH)
+    site.binary(f"{name}/sibling{EXTENSION}", source=CALLS_TORCH)
+    site.report(f"import {name}").only("build-mismatch", SET_DEVICE, "--no-build-isolation")
+    assert site.report("import torch").codes == []
+    site.torch(defines=f"int {SET_DEVICE}() {{ return 0; }}")
+    assert site.report().codes == []
+    site.torch("2.6.0+cpu", None)
+    site.report().only("cpu-build", "PyTorch")
+
+
+def test_an_extension_compiled_without_cuda_has_only_its_cpu_half(site):
+    site.torch()
+    site.package("scatter", "1.2", "import torch\nif torch.cuda.is_available():\n    import scatter.ops_cuda")
+    site.binary(f"scatter/ops_cpu{EXTENSION}", "libc10.so")
+    site.report().only("cpu-build", "scatter 1.2", "compile it again")
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "requires", "phrase"),
+    [
+        ("xformers", "0.0.28", ["torch==2.5.1"], "built against PyTorch 2.5.1"),
+        ("vllm", "0.5.4", ["torch (==2.4.0)"], "vllm torch==2.6.0"),
+        ("torchvision", "0.21.0+cpu", ["torch==2.6.0"], "it is the CPU build"),
+        ("torchaudio", "2.6.0+cu118", ["torch==2.6.0"], "built for CUDA 11.8, and PyTorch for CUDA 12.4"),
+        ("vllm", "0.8.0", ["torch==2.6.0", "torch==2.5.1; platform_machine == 's390x'"], None),
+    ],
+)
+def test_a_release_is_made_for_one_pytorch(site, name, version, requires, phrase):
+    site.torch()
+    site.package(name, version, requires=requires)
+    if phrase:
+        site.report().only("build-mismatch", phrase)
+    else:
+        assert site.report().codes == []
+
+
+def test_flash_attention_wants_an_ampere_card(site):
+    site.torch()
+    site.package("flash_attn", "2.7.4")
+    site.report(capability=(7, 5)).only("gpu-too-old", "flash-attn 2.7.4", "needs 8.0")
+
+
+def test_bitsandbytes_has_a_binary_for_each_cuda(site):
+    site.torch("2.8.0+cu129", "12.9")
+    old = site.package("bitsandbytes", "0.46.0")
+    site.binary("bitsandbytes/libbitsandbytes_cuda118.so", "libcudart.so.11.0")
+    site.binary("bitsandbytes/libbitsandbytes_cuda128.so", "libcudart.so.12")
+    site.report().only("build-mismatch", "no binary for CUDA 12.9", "11.8, 12.8", "--upgrade bitsandbytes")
+    assert site.report(env={"BNB_CUDA_VERSION": "128"}).codes == []
+    old.rename(old.with_name("bitsandbytes-0.50.2.dist-info"))
+    assert site.report().codes == []
+    site.report(env={"BNB_CUDA_VERSION": "121"}).only("build-mismatch", "unset BNB_CUDA_VERSION")
+
+
+def test_onnxruntime_needs_its_gpu_files_on_top_and_someone_to_load_pips_libraries(site):
+    site.torch()
+    state = install.put(site.folder / f"onnxruntime/capi/state{EXTENSION}", "GPU")
+    provider = site.binary("onnxruntime/capi/libonnxruntime_providers_cuda.so", "libcublas.so.12")
+    site.binary("onnxruntime/capi/libonnxruntime_providers_tensorrt.so", "libcudnn.so.8")
+    sizes = "".join(f"{file.relative_to(site.folder)},,{file.stat().st_size}\n" for file in (state, provider))
+    install.put(site.package("onnxruntime-gpu", "1.23.0", module="onnxruntime") / "RECORD", sizes)
+    report = site.report()
+    assert (report.codes, "imports PyTorch first or calls preload_dlls" in report.notes[0]) == ([], True)
+    site.report("import os, onnxruntime").only("library-missing", "onnxruntime.preload_dlls()")
+    assert site.report("import onnxruntime\nonnxruntime.preload_dlls()").codes == []
+    assert site.report("import torch, onnxruntime").codes == []
+    site.package("onnxruntime", "1.23.0")
+    site.report().only("install-broken", severity="warning")
+    state.write_text("the CPU build")
+    site.report().only(
+        "install-broken", "uninstall -y onnxruntime onnxruntime-gpu", "onnxruntime-gpu==1.23.0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "binary", "asking", "code", "phrase"),
+    [
+        ("onnxruntime", "state.so", "['CUDAExecutionProvider']", "cpu-build", "install onnxruntime-gpu"),
+        ("xgboost", "libxgboost.so", "dict(device='cuda')", "cpu-build", "XGBoost 1.23.0"),
+        ("lightgbm", "lib_lightgbm.so", "{'device_type': 'cuda'}", "cpu-build", "-DUSE_CUDA=ON"),
+        ("numba", "_helper.so", "from numba import cuda", "library-missing", "numba-cuda[cu12]"),
+    ],
+)
+def test_what_most_people_run_on_the_cpu_is_a_note_until_the_gpu_is_asked_of_it(
+    site, name, binary, asking, code, phrase
+):
+    site.package(name, "1.23.0")
+    site.binary(f"{name}/{binary}")
+    assert site.report().codes == [code]
+    site.torch()
+    report = site.report(f"import torch, {name}")
+    assert (report.codes, report.findings[0]["code"]) == ([], code)
+    site.report(f"import torch, {name}\n{asking}").only(code, phrase)
+
+
+def test_llama_cpp_is_compiled_for_the_cpu_unless_told(site):
+    site.package("llama_cpp_python", "0.3.2", module="llama_cpp")
+    site.binary("llama_cpp/lib/libggml-cpu.so")
+    site.report().only("cpu-build", "CMAKE_ARGS=-DGGML_CUDA=on", "--no-cache-dir", "llama-cpp-python==0.3.2")
+    site.report(python=Python(manager="uv")).only("cpu-build", "uv add", "--no-cache", "pyproject.toml")
+    site.binary("llama_cpp/lib/libggml-cuda.so", "libcublas.so.12")
+    site.report().only("library-missing", "libcublas.so.12")
+
+
+def test_cupy_and_ctranslate2_open_libraries_that_they_do_not_link(site):
+    install.put(site.folder / "nvidia/cu13/lib/libnvrtc.so.13")
+    site.package("cupy_cuda12x", "14.0.0", module="cupy")
+    site.report().only("build-mismatch", "libnvrtc.so.12", "install cupy-cuda13x")
+    install.put(site.folder / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
+    assert site.report().findings == []
+    front = "libcudnn-463fd6d5.so.8.9.7"
+    site.package("ctranslate2", "4.4.0", files=["ctranslate2/_ext.so", f"ctranslate2.libs/{front}"])
+    site.binary(f"ctranslate2.libs/{front}")
+    site.binary("ctranslate2/_ext.so", front)
+    site.report().only("library-missing", "libcudnn_ops_infer.so.8, libcublas.so.12")
+    site.torch()
+    site.report("import faster_whisper").only("library-missing", "for cuDNN 9", "--upgrade ctranslate2")
+
+
+def test_conda_keeps_the_binary_outside_the_package(site):
+    prefix = site.clinic.world.root / "conda"
+    (prefix / "conda-meta").mkdir(parents=True)
+    install.put(site.package("xgboost", "2.1.1") / "INSTALLER", "conda")
+    site.binary(prefix / "lib/libxgboost.so")
+    site.report(executable=f"{prefix}/bin/python").only("cpu-build", "conda-forge 'py-xgboost-gpu=2.1.*'")
+    site.binary(prefix / "lib/libxgboost.so", source=kernels(80))
+    assert site.report(executable=f"{prefix}/bin/python").codes == []
+
+
+def test_a_damaged_binary_gives_a_note_and_never_a_crash(site):
+    site.package("fancy", "1.0")
+    path = site.binary(f"fancy/_core{EXTENSION}", "libcudart.so.12", source=kernels(80) + CALLS_TORCH)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:2000])
+    report = site.report()
+    assert (report.codes, "is damaged" in report.notes[0]) == ([], True)
+
+    @settings(max_examples=150)
+    @given(
+        st.lists(st.tuples(st.integers(6, 1500) | st.integers(-2500, -1), st.integers(0, 255)), max_size=30)
+    )
+    def garbled(edits):
+        data = bytearray(whole)
+        for place, value in edits:
+            data[place] = value
+        path.write_bytes(data)
+        binary = read_binary(str(path.parent), path.name, on_windows=False)
+        assert binary.is_damaged == (binary.links is None)
+        assert isinstance(binary.torch_symbols(), list)
+        assert all(word.startswith(("sm_", "compute_")) for word in binary.cuda_code() or ())
+
+    garbled()
+
+
+@pytest.mark.rigs
+def test_a_windows_binarys_imports_are_read():
+    binary = read_binary(str(rig("windows")), "DLLs/_ssl.pyd", on_windows=True)
+    assert ("python311.dll" in binary.needed, binary.cuda_code()) == (True, None)
+
+
+def test_probe_save_and_require_cover_these_packages(site):
+    clinic, world = site.clinic, site.clinic.world
+    site.package(
+        "llama_cpp_python", "0.3.2", "llama_supports_gpu_offload = lambda: False", module="llama_cpp"
+    )
+    cuda = site.binary("llama_cpp/lib/libggml-cuda.so")
+    clinic.doctor("--probe", "--save", "facts.json").only(
+        "probe-failed", "llama-cpp-python 0.3.2 ran on the CPU"
+    )
+    clinic.doctor("--from", "facts.json").only("probe-failed")
+    cuda.rename(cuda.with_name("libggml-cpu.so"))
+    world.default("gpu:0", "require = true")
+    assert "[cpu-build]" in world.python("import llama_cpp", status=1).stderr
+
+
+def test_every_probe_is_python():
+    assert [name for name, row in catalog.PACKAGES.items() if not compile(row.probe, name, "exec")] == []
