@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from gpuprofile.doctor.facts import Holder, Host, Setting
+from gpuprofile.doctor.facts import Holder, Host, Library, Setting
 from gpuprofile.doctor.findings import CODES
 from gpuprofile.doctor.messages import log as logs
 from gpuprofile.doctor.messages.causes import explain
@@ -83,7 +83,7 @@ def test_the_machine_decides_among_the_causes_of_one_message():
         ("fp8 is not supported. Minimum capability: 89. Current", {}, "gpu-too-old", "needs 8.9"),
         ("Expected is_sm90 to be true, but got false.", {}, "gpu-too-old", "needs 9.0"),
         ("requires device with capability > (9, 0) but", {}, "gpu-too-old", "needs 9.0"),
-        ("Cannot re-initialize CUDA in\n forked subprocess.", {}, "cuda-after-fork", "spawn"),
+        ("Cannot re-initialize CUDA in\n forked\xa0subprocess.", {}, "cuda-after-fork", "spawn"),
     ],
 )
 def test_a_cause_that_the_facts_confirm_is_the_error(text, machine, code, phrase):
@@ -100,6 +100,18 @@ def test_another_packages_fault_is_not_taken_for_the_cause():
     text = 'File "/env/site-packages/torch/cuda/__init__.py"\nRuntimeError: No CUDA GPUs are available'
     explained(text, builds=builds).only("mask-hides-all", "unconfirmed", severity="warning")
     explained("a CUDA-enabled jaxlib is not installed", builds=builds).only("cpu-build", "JAX")
+    at_rest = (*TORCH, build("xgboost", "3.0.0"))
+    explained("no CUDA-capable device is detected", builds=at_rest).only("mask-hides-all", severity="warning")
+    assert explained("XGBoost is not compiled with CUDA support", builds=at_rest).codes == ["cpu-build"]
+    assert explained("NVML: Driver Not Loaded").notes == []
+
+
+def test_a_missing_library_is_confirmed_only_by_the_lack_of_that_library():
+    lacking = (*TORCH, build("ctranslate2", "4.5.0", "12", libraries=(Library("libcudnn.so.9"),)))
+    text = "torch/nn/module.py\nUnable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so}"
+    explained(text, builds=lacking).only("library-missing", "CTranslate2")
+    other = explained("libnvrtc.so.12: cannot open shared object file", builds=lacking).findings
+    assert "unconfirmed: libnvrtc.so.12" in other[1]["message"]
 
 
 def test_out_of_memory_names_who_has_the_rest_and_never_says_to_stop_it():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuprofile.doctor import catalog
 from gpuprofile.doctor.checks import masks, script_devices
 from gpuprofile.doctor.checks.script_devices import if_it_runs, is_confined, is_default, starts_with_a_mask
 from gpuprofile.doctor.facts import TITLES, EnvFile, Facts, Script, Step
@@ -31,7 +32,8 @@ def check(scene: Scene, script: Script) -> Iterator[Finding]:
     yield from map(_as_one, alike.values())
     yield from _imports(scene.facts, script)
     yield from map(not_known, script.unread)
-    is_known = script.frameworks or any(build.framework in script.imports for build in scene.facts.builds)
+    packages = {*catalog.PACKAGES, *(build.framework for build in scene.facts.builds)}
+    is_known = script.frameworks or packages & set(script.imports)
     if script.imports and not is_known and not any(found.is_error for found in alike):
         yield not_known(
             "the script imports no GPU library that doctor knows, so its use of a GPU was not checked"
@@ -53,6 +55,11 @@ def _imports(facts: Facts, script: Script) -> Iterator[Finding]:
             message = f"the script needs {title}, which {facts.python.executable} does not have"
             remedy = Remedy("install it, or name the Python that runs the script with --python PATH")
             yield Finding("install-broken", message, (), remedy, "warning", framework=framework)
+    for name in script.imports:
+        if name in catalog.PACKAGES and name not in (*TITLES, *installed):
+            yield not_known(
+                f"the script uses {catalog.PACKAGES[name].title}, which was not found in this Python"
+            )
 
 
 def _judge(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from gpuprofile.doctor import tables
+from gpuprofile.doctor import catalog, tables
 from gpuprofile.doctor.checks import masks
 from gpuprofile.doctor.diagnosis import diagnose
 from gpuprofile.doctor.facts import Facts
@@ -26,63 +26,83 @@ _MACHINES: dict[str, Callable[[Scene], bool]] = {
 
 def explain(facts: Facts, log: Log) -> list[Finding]:
     """The cause of the weightiest message, and then what else is wrong for the program that printed it."""
+    found = diagnose(facts)
     if not log.sightings:
         what = f"{log.name} is empty" if log.is_empty else f"doctor knows no GPU error in {log.name}"
-        hint = "give it the program's errors too, with 2>&1" if log.is_empty else "so it names no cause"
-        found = diagnose(facts)
+        hint = "; give it the program's errors too, with 2>&1" if log.is_empty else ", so it names no cause"
         notes = [finding for finding in found if finding.severity == "note"]
-        return [*(finding for finding in found if finding not in notes), not_known(f"{what}; {hint}"), *notes]
+        return [*(finding for finding in found if finding not in notes), not_known(f"{what}{hint}"), *notes]
     weight = min((sighting.message.weight for sighting in log.sightings), key=WEIGHTS.index)
-    answers = [_answer(facts, sighting) for sighting in log.sightings if sighting.message.weight == weight]
+    answers = [
+        _answer(facts, found, sighting) for sighting in log.sightings if sighting.message.weight == weight
+    ]
     cause, *rest = next((answer for answer in answers if answer[0].is_error), answers[0])
     if cause.is_error:
         rest = [each._replace(severity="warning") if each.is_error else each for each in rest]
     return sorted([cause, *rest], key=lambda finding: ("error", "warning", "note").index(finding.severity))
 
 
-def _answer(facts: Facts, sighting: Sighting) -> list[Finding]:
-    """The message's cause comes first."""
+def _answer(facts: Facts, everything: list[Finding], sighting: Sighting) -> list[Finding]:
+    """The message's cause comes first. `everything` is what doctor finds without the message."""
     packages = _packages(facts, sighting)
-    if packages is not None:
-        facts = facts._replace(builds=tuple(build for build in facts.builds if build.framework in packages))
-    scene, found = scene_of(facts, next(iter(facts.builds), None)), diagnose(facts)
+    builds = tuple(build for build in facts.builds if packages is None or build.framework in packages)
+    if packages is not None:  # the message says better than a script's imports which packages matter
+        script = facts.script and facts.script._replace(frameworks=(), needs=(), imports=())
+        facts = facts._replace(builds=builds, script=script)
+    scene, found = scene_of(facts, next(iter(builds), None)), diagnose(facts)
     for machine, keys in sighting.message.on.items():
         if _MACHINES[machine](scene):
             sighting = sighting._replace(message=sighting.message._replace(**keys))
     cause = _confirmed(scene, sighting, found, is_placed=packages is not None) or _usual(scene, sighting)
-    said = ("gpu-busy", cause.code) if cause.code == "out-of-memory" else ()
-    rest = [each for each in found if each.message != cause.message and each.code not in said]
+    # That a Python has no GPU package is beside the point if the message is not one of a package.
+    rest = [each for each in found if builds or packages is None or each.code != "not-known"]
+    said = {each.message for each in found}
+    rest += [
+        each._replace(severity="note") for each in everything if each.framework and each.message not in said
+    ]
+    repeats = ("gpu-busy",) if cause.code == "out-of-memory" else ()
+    rest = [each for each in rest if each.message != cause.message and each.code not in repeats]
     return [cause._replace(evidence=(f"the program said: {sighting.quote}", *cause.evidence)), *rest]
 
 
 def _packages(facts: Facts, sighting: Sighting) -> list[str] | None:
     """Those that may have printed it, so that another one's fault is not taken for the cause."""
-    if sighting.message.package is not None:
+    if sighting.message.package is not None or "library" in sighting.values:
         return sighting.message.package
-    installed: list[str] = [build.framework for build in facts.builds]
     for text in (sighting.line, sighting.before):
-        if named_here := [name for name in installed if re.search(rf"(?i)(?<![a-z]){re.escape(name)}", text)]:
+        words = set(catalog.with_used(re.findall(r"\w+", text)))
+        named_here = [
+            build.framework
+            for build in facts.builds
+            if build.framework in words or re.search(rf"(?i)(?<![a-z]){re.escape(build.framework)}", text)
+        ]
+        if named_here:
             return named_here
     return None
 
 
 def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed: bool) -> Finding | None:
-    message, library = sighting.message, sighting.values.get("library", "").partition(".")[0]
+    message = sighting.message
     if message.certain:
         own = next((each for each in found if each.code == message.causes[0] and each.line), None)
         return (own or _from_the_table(scene, sighting, message.causes[0]))._replace(severity="error")
     if feature := _lacks_a_feature(scene, sighting):
         return feature
     for finding in found:
-        # Some other package's missing library explains nothing.
-        is_about_it = is_placed or library in " ".join((finding.message, *finding.evidence))
-        if finding.code in message.codes and is_about_it:
+        if finding.code in message.codes and (is_placed or _may_be_meant(finding, sighting)):
             choose = Remedy("choose a card", "gpuprofile use gpu") if scene.on_cpu else None
             return finding._replace(severity="error", remedy=finding.remedy or choose)
     for code, proof in _PROOFS.items():
         if code in message.codes and (evidence := proof(scene, sighting)) is not None:
             return _from_the_table(scene, sighting, code, *evidence)
     return None
+
+
+def _may_be_meant(finding: Finding, sighting: Sighting) -> bool:
+    """Of a message that names no package: not some other missing library, nor a package that is at rest."""
+    if library := re.match(r"(?:lib)?([a-z]+)", sighting.values.get("library", "").lower()):
+        return library[1] in " ".join((finding.message, *finding.evidence)).lower()
+    return finding.severity != "note" or not finding.framework
 
 
 def _usual(scene: Scene, sighting: Sighting) -> Finding:

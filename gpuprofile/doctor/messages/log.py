@@ -13,6 +13,7 @@ PIECE = 1 << 20
 NEAR = 4000  # characters: a long line, or the end of a traceback
 
 _SAVED_FACTS = re.compile(rb'\s*\{\s*"format": ?"gpuprofile-doctor"')
+_PASTED_SPACE = "\N{NO-BREAK SPACE}".encode()  # as text from a web page has
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # IPython, rich and pytest show the source around a failure, with the texts of errors that were not raised.
 _SOURCE = re.compile(r" *(?:-*> *)?\d+ {4}|\W*\d+ │| {8,}f?[\"']| {4,}raise ")
@@ -55,7 +56,8 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
     """
     piece = b""
     while more := file.read(PIECE):
-        piece = _COLOURS.sub(b"", piece[-NEAR:] + (more + file.readline(NEAR)).replace(b"\0", b""))
+        more = (more + file.readline(NEAR)).replace(b"\0", b"").replace(_PASTED_SPACE, b" ")
+        piece = _COLOURS.sub(b"", piece[-NEAR:] + more)
         yield piece
 
 
