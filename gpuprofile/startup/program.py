@@ -87,7 +87,9 @@ class Program:
             with self.progress.lock:
                 step()
         except SystemExit as stop:
-            threading = sys.modules.get("threading")
+            threading, processes = map(sys.modules.get, ("threading", "multiprocessing.process"))
+            if processes and "PoolWorker" in processes.current_process().name:
+                raise RuntimeError(stop.code) from None  # a Pool waits for ever for a worker that has exited
             if threading and threading.current_thread() is not threading.main_thread():
                 say(str(stop.code).partition("gpuprofile: ")[2])  # another thread would end in silence
             raise

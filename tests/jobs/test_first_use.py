@@ -168,6 +168,23 @@ def test_pytest_xdist_finishes_on_two_cards(stored, top):
     assert set(cards_of_workers(stored)) == {"5", "7"}
 
 
+def test_workers_use_the_card_that_their_parent_took_after_it_had_started_them(stored):
+    code = """
+        import multiprocessing, show, torch
+        def work(_): return show.gpus(torch)
+        pool = multiprocessing.get_context("fork").Pool(2)
+        print(work(0), *pool.map(work, range(2), 1))
+    """
+    assert stored.python(code).stdout == "2 2 2\n"
+
+
+def test_a_worker_that_gives_up_fails_its_pool_and_does_not_hang_it(stored):
+    hold(stored, "auto:3")
+    stored.default("auto", 'timeout = "0.1s"')
+    code = "import multiprocessing as m; m.Pool(1).apply(exec, ['import torch; torch.cards()'])"
+    assert "gave up" in stored.python(code, status=1, timeout=60).stderr
+
+
 def test_jobs_that_a_python_starts_are_no_family_and_queue(stored):
     stored.default("auto", 'pool = "gpu:5,7"')
     job = "import os, show, torch; print(show.gpus(torch), flush=True); os.read(0, 1)"

@@ -15,7 +15,7 @@ from .catalog import FRAMEWORKS, KERNEL, POOLS, Package
 from .first_use import claim, lacks_claim, put_off, require, tell_jax, watch_first_use
 from .notebook import join_kernel, look_again, show_hold
 from .watcher import wrap, wrapped_spec
-from .workers import is_ray_worker, start_worker, warn_if_rank_has_no_card
+from .workers import is_ray_worker, let_deepspeed_name_cards, start_worker, warn_if_rank_has_no_card
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ def _on_import(program: Program, name: str, module: ModuleType, execute: Execute
         execute(module)
         if name in POOLS:
             wrap(module, f"{POOLS[name]}.__init__", lambda start: start_worker(program, start))
+        elif name == "deepspeed":
+            let_deepspeed_name_cards(program)
 
 
 def _import_framework(program: Program, package: Package, execute: Callable[[], object]) -> None:

@@ -106,7 +106,7 @@ def _own(program: Program, claim: Claim) -> None:
 
 def _say_notes(claim: Claim) -> None:
     for note in claim.notes:
-        announce(note)
+        say(note)
 
 
 class Auto:
@@ -205,7 +205,8 @@ class Auto:
         _own(self.program, claim)
         if not claim.notes:
             say(f"{chosen.device} took " + ", ".join(f"{terms.labels[k]} ({terms.models[k]})" for k in keys))
-        _say_notes(claim)
+        for note in claim.notes:
+            announce(note)  # pytest captures a worker's stderr
 
     def _wait(self, picker: Picker, has_alternative: bool) -> Claim | None:
         if not has_alternative:

@@ -10,6 +10,7 @@ from ..flow import choose
 from ..formats import write_record
 from ..text import say
 from ..values import Value
+from .watcher import after_import, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,6 +87,25 @@ def start_rank(claim: Callable[[], object]) -> Callable[[partial[Any]], Any]:
         return start()
 
     return around
+
+
+def let_deepspeed_name_cards(program: Program) -> None:
+    """Its launcher turns the mask into `--include`, removes it, and checks the numbers against its count of cards.
+
+    Under `strict` the mask comes back, so the count is too low. The ranks' own masks are confined anyway.
+    """
+
+    def around(parse: partial[Any]) -> Any:
+        hosts, included = [*parse.args, None, None][:2]
+        if program.choice.strict and isinstance(hosts, dict) and list(hosts) == ["localhost"]:
+            cards = str(included).partition("localhost:")[2].split(",")
+            if all(card.isdecimal() and len(card) < 4 for card in cards):
+                return parse.func({"localhost": max(map(int, cards)) + 1}, *parse.args[1:], **parse.keywords)
+        return parse()
+
+    after_import(
+        "deepspeed.launcher.runner", lambda runner: wrap(runner, "parse_inclusion_exclusion", around)
+    )
 
 
 def warn_if_rank_has_no_card(program: Program) -> None:
