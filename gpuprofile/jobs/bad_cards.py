@@ -46,16 +46,21 @@ class BadCards:
 
     def saw_end(self, keys: Iterable[str], seconds: float, failure: str | None) -> None:
         """`failure` is its kind, or None for a success."""
-        for key in keys:
-            card = self._cards[key]
-            if failure is None or seconds > AT_ONCE:
-                self._cards[key] = CardHistory(longest_life=math.inf)
-                self._jobs_are_to_blame = False
-            elif not self._jobs_are_to_blame:
-                if card.outlived(seconds) and not card.rests:
-                    self._give_another_chance(failure)
-                card.strikes.append(failure)
-                card.slowest_strike = max(card.slowest_strike, seconds)
+        if failure is None or seconds > AT_ONCE:
+            self._cards.update({key: CardHistory(longest_life=math.inf) for key in keys})
+            self._jobs_are_to_blame = False
+        elif not self._jobs_are_to_blame:
+            self._strike([self._cards[key] for key in keys], seconds, failure)
+
+    def _strike(self, cards: list[CardHistory], seconds: float, failure: str) -> None:
+        if all(card.outlived(seconds) and not card.rests for card in cards):
+            self._give_another_chance(failure)
+        for card in cards:
+            card.strikes.append(failure)
+            card.slowest_strike = max(card.slowest_strike, seconds)
+        if len(cards) > 1 and any(card.rests for card in cards):
+            for card in self._cards.values():  # that one explains what happened to its partners
+                card.strikes = card.strikes if card.rests else []
 
     def _give_another_chance(self, failure: str) -> None:
         for card in self._cards.values():
@@ -82,8 +87,12 @@ class BadCards:
             key
             for key, card in self._cards.items()
             if card.rests
-            or (card.longest_life < MOMENT and len(card.strikes) + running.get(key, 0) >= STRIKES)
+            or (not card.outlived(card.slowest_strike) and len(card.strikes) + running.get(key, 0) >= STRIKES)
         }
+
+    def fellow_suspects(self) -> set[str]:
+        """All but one of the cards on their last chance: if they failed together, a try apart tells which is bad."""
+        return set([key for key, card in self._cards.items() if len(card.strikes) == STRIKES - 1][1:])
 
     def pardon(self) -> None:
         """For when nothing runs and no other card is to be had. It does nothing while a card has done well."""

@@ -36,12 +36,15 @@ class Dealer:
         self.bad_cards = BadCards()
         self._max_gpus = max_gpus
         self._limit_explained = False
+        self._parts_suspects = pool.need > 1
         self._labels = {card.key: card.label for card in pool.machine.inventory.cards}
 
     def deal(self, task: Task, in_use: Counter[str], look_now: bool) -> Claim | None:
         """`in_use` counts the sweep's jobs on each card."""
         pool, cards = self.pool, {card.key for card in self.pool.cards}
         allowed = cards - self.bad_cards.to_avoid(in_use) - task.failed_on
+        if self._parts_suspects and len(apart := allowed - self.bad_cards.fellow_suspects()) >= pool.need:
+            allowed = apart
         if self._max_gpus is not None and len(in_use) + pool.need > self._max_gpus:
             allowed &= {key for key, count in in_use.items() if count < pool.slots}
         self.picker.program, self.picker.only = task.job.text, None if allowed == cards else allowed
@@ -65,6 +68,9 @@ class Dealer:
         only, task = self.picker.only, agenda.pending[0]
         if agenda.running or only is None or (idle < OTHER_CARD_PATIENCE and len(only) >= self.pool.need):
             return False
+        if self._parts_suspects and self.bad_cards.fellow_suspects():
+            self._parts_suspects = False
+            return True
         before = self.bad_cards.to_avoid({}) | task.failed_on
         self.bad_cards.pardon()
         for waiting in agenda.pending if task.failed_on else ():

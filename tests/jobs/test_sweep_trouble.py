@@ -34,6 +34,13 @@ def test_one_bad_card_does_not_eat_a_sweep(server, options, failed):
     assert [result["cards"] for result in results(server)].count("gpu:2") == 3
 
 
+def test_of_cards_that_fail_a_job_together_only_the_bad_one_is_set_aside(server):
+    running = sweep(server, [f"echo ${MASK} | grep -v 5 # {n}" for n in range(9)], device="auto:2")
+    assert running.wait(120) == 1
+    assert running.out().startswith("6 succeeded, 3 failed")
+    assert [line[:5] for line in running.out().splitlines() if "set aside" in line] == ["gpu:5"]
+
+
 def test_jobs_that_fail_everywhere_blame_no_card_and_each_try_stays_in_the_log(server):
     lines = [f"echo error {'ab'[n % 3 == 0]}; false # {n}" for n in range(9)]
     running = sweep(server, lines, "--retries", "1", device="gpu:2,5")
