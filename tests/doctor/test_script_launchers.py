@@ -141,3 +141,13 @@ def test_a_mask_in_an_env_file_loses_to_the_choice_unless_the_script_forces_it(c
     (found,) = [each for each in clinic.doctor().findings if ".env" in each["message"]]
     assert (found["code"], found["severity"], "line 2" in found["message"]) == (LOST, "warning", True)
     assert OVERRIDES in clinic.doctor(world.write("a.py", "dotenv.load_dotenv(override=True)")).codes
+
+
+def test_a_stored_strict_choice_reaches_the_check_of_a_script(clinic):
+    clinic.cards("580.65.06", "13.0", *[("RTX 3090", "8.6")] * 2)
+    clinic.world.gp("set", "default", "gpu:1", "--strict")
+    report = clinic.doctor(clinic.world.write("a.sh", f"{MASK}=0 python a.py"))
+    assert (report.codes, any("read inside the choice of gpu:1" in note for note in report.notes)) == (
+        [],
+        True,
+    )
