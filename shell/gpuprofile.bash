@@ -142,6 +142,7 @@ _gpuprofile_update() {
 
 _gpuprofile_hook() {
     local _gpuprofile_status=$? _gpuprofile_options=$-
+    [[ ${_gpuprofile_program-} ]] || return "$_gpuprofile_status" # a child that was handed every function
     builtin set +a
     builtin export -n PROMPT_COMMAND # it names this function, which a child lacks
     _gpuprofile_look

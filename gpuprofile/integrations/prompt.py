@@ -201,7 +201,8 @@ def for_hook(hook: Hook, event: str) -> str:
     dialect = hook.dialect
     code = dialect.script({**mail, **decision.changes, **decision.labels}) + watch.code(dialect, decision)
     if hook.remembers:
-        is_memorable = decision.is_plain and not mail and not is_of_0_1
+        is_traced = bool(os.environ.get("GPUPROFILE_DEBUG"))  # every change is then asked for, and shown
+        is_memorable = decision.is_plain and not (mail or is_of_0_1 or is_traced)
         code += _memories(dialect, decision, watch) if is_memorable else "_gpuprofile_forget"
     return code + "\n"
 

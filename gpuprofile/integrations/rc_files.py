@@ -23,7 +23,9 @@ BASH_OVER_SSH = (
     " && [ -x {program} ] && [ -r {copy} ]; then"
     ' _gpuprofile_reading=yes; . "$BASH_SOURCE"; unset _gpuprofile_reading; . {copy}; return 0; fi ;; esac'
 )
-# zsh reads only .zshenv then, as it does for every script.
+# A desktop's session reads these files too, and must not be given the variables. On Fedora, ssh reads profile.d.
+BASH_AT_LOGIN = "case $-${{BASH_EXECUTION_STRING:+${{SSH_CLIENT:+i}}}} in *i*) {line} ;; esac"
+# For ssh, zsh reads only .zshenv, as it does for every script.
 ZSH_OVER_SSH = (
     'case $- in *i*) ;; *) if [ -n "${{SSH_CONNECTION-}}${{SSH_CLIENT-}}" ] && [ -n "${{ZSH_EXECUTION_STRING-}}" ]'
     ' && [ -z "${{GPUPROFILE_SHELL-}}" ] && [ -x {program} ] && [ -r {copy} ]; then . {copy}; fi ;; esac'
@@ -110,7 +112,7 @@ def _bash_loaders(path: Path, line: str, head: str, system: bool) -> Iterator[Ch
         yield Block("bash", path, line, head=head if _has_line(path, r"\breturn\b") else "")
     if login:
         subject = "bash" if path == login else "bash as a login shell"
-        yield _loader(subject, login, f"case $- in *i*) {line} ;; esac")
+        yield _loader(subject, login, BASH_AT_LOGIN.format(line=line))
 
 
 def shell_changes(manifest: Manifest) -> Iterator[Change]:

@@ -49,9 +49,11 @@ def test_what_is_exported_after_the_hook_still_works_in_a_child(world, vision):
         export -f cd pushd
         export PROMPT_COMMAND
         bash -c 'cd /usr && pushd / && eval "$PROMPT_COMMAND"'
+        export -f $(compgen -A function)
+        bash -uc 'cd vision && echo $GPUPROFILE_ACTIVE'
     """
     done = world.run("bash", "-c", script)
-    assert (done.stdout, done.stderr) == ("mine\n/ /usr\n", "")
+    assert (done.stdout, done.stderr) == ("mine\n/ /usr\nmine\ngpu:0\n", "")
 
 
 def test_a_tool_may_wrap_cd_between_two_loads(world, vision):
@@ -83,6 +85,8 @@ def test_a_command_that_ssh_starts_gets_the_variables_and_no_stray_output(world,
     assert ssh(f"printenv {MASK}; cd {vision} && printenv {MASK}") == "0\n1\n"
     environ = environ_in(ssh("env -0"))
     assert (leaks(environ), environ.get("READ", "once")) == ([], "once")
+    if name == "bash":
+        assert ssh(f"env -u {MASK} -u GPUPROFILE_STATE bash -c '. ./.profile; printenv {MASK}'") == "0\n"
     if name == "zsh":
         assert MASK not in environ_in(world.run(name, "-c", "env -0").stdout)
     world.gp("setup", "--remove", "--yes")
