@@ -75,8 +75,11 @@ class Program:
     def names_stored_cards(self) -> bool:
         """Whether the choice is of fixed cards that no request has checked or claimed."""
         choice = self.choice
-        is_stored = choice.source not in ("run", "mask", "scheduler") and not self.record.claim
-        return is_stored and not choice.pending and choice.device not in (None, "cpu", "unmanaged")
+        if choice.pending or self.record.claim or choice.source in ("run", "scheduler"):
+            return False
+        if choice.source == "mask":
+            return bool(choice.uuids)  # it has only narrowed a `strict` choice
+        return choice.device not in (None, "cpu", "unmanaged")
 
     def resolver(self) -> CachedResolver:
         return CachedResolver(self.owner, self.hook.prefix, self.hook.script)

@@ -84,6 +84,25 @@ def test_a_mask_after_the_import_counts_inside_the_cards_to_come(stored):
     assert stored.python(code % "é,\udcff" + "; print(1)").stdout == "none\n1\n"
 
 
+def test_gpuprofile_set_after_the_import_still_counts(stored):
+    done = stored.python("import os, show, torch; os.environ['GPUPROFILE'] = 'cpu'; print(show.gpus(torch))")
+    assert (done.stdout, done.stderr) == ("none\n", "")
+
+
+def test_the_cards_that_a_launcher_leaves_of_a_stored_strict_choice_are_claimed(stored):
+    stored.default("gpu:5,7", "strict = true")
+    child = script(stored, "import torch; print(gpus(torch))", env={MASK: "1"})
+    assert (lines(child, 1), claimed(stored)) == (["7"], [7])
+
+
+@pytest.mark.rigs
+@pytest.mark.parametrize("version", ["3.7", "3.15"])
+def test_other_pythons_see_the_first_use_too(stored, version):
+    code = "import os, show, cupy, torch; os.write(2, b'imported\\n'); print(show.gpus(cupy))"
+    done = stored.python(code, python=stored.hooked(rig(f"python{version}")), env={"PYTHONWARNINGS": "error"})
+    assert (done.stdout, done.stderr.startswith("imported\ngpuprofile: auto took")) == ("2\n", True)
+
+
 def test_what_needs_no_gpu_never_picks_and_what_hides_its_first_use_picks_at_the_import(stored):
     stored.write(stored.modules / "torch/version.py", "cuda = None\nhip = None")
     stored.write("paddle.py", "")

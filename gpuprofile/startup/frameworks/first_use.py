@@ -80,6 +80,7 @@ def claim(program: Program) -> None:
 
     if program.progress.settled:  # by another thread, while this one waited for the lock
         return
+    program.hold()  # after an interrupted wait, the program may have set GPUPROFILE
     while program.unpicked:
         auto = Auto(program, program.unpicked)
         if auto.is_hidden:
