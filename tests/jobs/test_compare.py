@@ -72,7 +72,8 @@ def test_where_the_driver_lists_no_processes_or_is_absent_it_is_left_open(server
 
 
 def test_a_cpu_run_that_takes_a_card_by_itself_is_found_out(server):
-    cpu, _, said = compared(server, *working(server, "compute_processes = PID", f"{MASK}=2"))
+    like_a_native_program = f"GPUPROFILE_DISABLE=1 {MASK}=2"  # which strict cannot reach
+    cpu, _, said = compared(server, *working(server, "compute_processes = PID", like_a_native_program))
     assert (cpu["gpu_used"], "The cpu run used the GPU" in said) == (True, True)
 
 
