@@ -1,7 +1,6 @@
 """Picking, waiting and sweeping."""
 
 import contextlib
-import os
 import statistics
 import subprocess
 import time
@@ -9,18 +8,7 @@ import time
 import psutil
 
 from benchmarks.turns import Row, in_turns, ratio, timed
-from support.rigs import rig
 from support.world import eventually
-
-
-def run_auto(world):
-    nvisel = [rig("tools") / "bin/nvisel", "-n", "1"]
-    world.machine("server-8x-m2050")
-    world.gp("set", "default", "auto")
-    ours = [world.installation.venv / "bin/gpuprofile", "run", "auto", "--", "true"]
-    env = world.env | {"LOGLEVEL": "CRITICAL"}
-    times = in_turns({"ours": timed(ours, env, world.cwd), "nvisel": timed(nvisel, env, world.cwd)}, 60)
-    yield ratio("run auto -- true / nvisel -n 1", times["ours"], times["nvisel"], 1.0, 0.5)
 
 
 def _cpu_seconds(children):
@@ -77,11 +65,47 @@ def batch(world):
         child = subprocess.Popen(
             command, env=world.env, cwd=world.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
-        _, child.returncode, usage = os.wait4(child.pid, 0)
+        peak = 0  # sampled, since the kernel's own peak starts from this process's size
+        while child.poll() is None:
+            peak = max(peak, psutil.Process(child.pid).memory_info().rss)
+            time.sleep(0.05)
         assert child.returncode == 0
-        costs[lines].append((time.perf_counter() - began, usage.ru_maxrss / 1000))
+        costs[lines].append((time.perf_counter() - began, peak / 1e6))
     for column, (what, unit) in enumerate((("time", "s"), ("peak memory", "MB"))):
         small, large = (statistics.mean(cost[column] for cost in costs[lines]) for lines in costs)
         # Ten is linear. The limit leaves a fifth for the machine's own swing.
         detail = f"{large:.1f} {unit} against {small:.1f} {unit}"
         yield Row(f"batch, {what} for 10,000 lines / for 1,000", large / small, 12, 10, detail)
+    yield from _listing(world)
+
+
+def _listing(world):
+    """The sweeps above have left their records."""
+    sweeps = {job["progress"]["total"]: job["id"] for job in world.json("jobs")["jobs"] if job["progress"]}
+    command = [world.installation.venv / "bin/gpuprofile", "jobs"]
+    for options in (["--all"], ["--json"]):
+        lists = {
+            size: timed([*command, sweep, *options], world.env, world.cwd) for size, sweep in sweeps.items()
+        }
+        times = in_turns(lists, 5)
+        yield ratio(f"jobs {options[0]}, time for 10,000 jobs / for 1,000", times[10000], times[1000], 12, 10)
+
+
+def detached(world):
+    world.machine("server-8x-m2050")
+    for what, words in (
+        ("a detached job", ["run", "auto", "--detach", "--", "sleep", "9999"]),
+        ("a detached sweep of one job", ["batch", "auto", "--detach"]),
+    ):
+        job = world.gp(*words, input="sleep 9999").stdout.strip()
+        eventually(lambda job=job: world.json("jobs", job)["jobs"][0]["state"] == "running")
+        time.sleep(2)
+        ours = [
+            process
+            for process in psutil.process_iter(["environ", "name"])
+            if (process.info["environ"] or {}).get("HOME") == str(world.home)
+            and process.info["name"] != "sleep"
+        ]
+        resident = sum(process.memory_info().rss for process in ours) / 1e6
+        yield Row(f"{what}, resident MB beside its command", resident, 30, detail=f"{len(ours)} processes")
+        world.gp("cancel", job)

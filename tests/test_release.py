@@ -122,6 +122,16 @@ def test_released_hook_copies_are_served_by_the_new_program(world, upgrade):
     in_a_job = world.gp("run", "gpu:0", "--", python, "-c", f"import os, torch; print(os.environ['{MASK}'])")
     assert in_a_job.stdout == "0\n"
 
+    world.default("gpu:0")
+    committed = world.project("gpu:4090 or gpu:fastest or cpu", "committed")
+    for machine, mask in [("laptop-rtx2060", "0"), ("no-cards", "-1"), ("workstation-mixed", "1")]:
+        world.machine(machine)
+        shutil.rmtree(world.cache)  # another machine has a cache of its own
+        done = world.python(f"import os; print(os.environ['{MASK}'])", python=python, cwd=committed)
+        assert (done.stdout, done.stderr) == (f"{mask}\n", "")
+    world.gp("use", "cpu", "--local", cwd=committed)
+    assert world.sees(USE_THE_GPU, python=python, cwd=committed) == []
+
     world.machine("server-8x-h100")
     world.default("auto")
     assert hold(world, "auto").cards == "2"
@@ -141,7 +151,11 @@ def test_the_releases_setup_is_taken_back_byte_for_byte(world, upgrade, again):
     world.gp("setup", "--yes", "--login")
     upgrade()
     if again:
-        world.gp("setup", "--yes")
+        step = world.json("status")["misses"][0]
+        assert ("the hooks date from 0.1.0" in step["name"], step["fix"]) == (True, "gpuprofile setup")
+        assert not (world.store.parent / "adoption").exists()  # the release's setup was no consent to that
+        assert "--no-adopt" in world.gp("setup", "--yes").stderr
+        assert "0.1.0" not in world.gp("status").stdout
 
     new_shell = world.run("bash", "-ic", f"printenv {MASK}", start_new_session=True)
     assert (new_shell.stdout, "gpuprofile" in new_shell.stderr) == ("1\n", False)
@@ -156,6 +170,7 @@ def test_the_releases_setup_is_taken_back_byte_for_byte(world, upgrade, again):
 def test_a_shell_that_is_open_during_the_upgrade_keeps_following(world, upgrade, name):
     world.default("gpu:0")
     world.project("gpu:RTX 4090", "vision")
+    world.project("gpu:RTX 4090", "twin")
     shell = Shell(world, name).open()
     try:
         assert shell.mask() == "0"
@@ -165,7 +180,10 @@ def test_a_shell_that_is_open_during_the_upgrade_keeps_following(world, upgrade,
             assert shell.mask() == mask
         assert shell.mask("gpuprofile shell cpu") == "-1"
         assert shell.mask("gpuprofile shell --clear") == "1"
-        assert shell.mask("gpuprofile use cpu") == "-1"
+        assert shell.mask("gpuprofile use cpu --local") == "-1"
+        assert shell.mask(shell.into("twin")) == "1"
+        shell.type(shell.load_again)
+        assert (shell.mask(shell.into("vision")), shell.mask(shell.into("."))) == ("-1", "0")
     finally:
         shell.close()
 

@@ -22,6 +22,13 @@ GROUPS = {
         "run": "run.run",
         "batch": "batch.batch",
         "compare": "compare.compare",
+        "jobs": "jobs.jobs",
+        "logs": "jobs.logs",
+        "cancel": "jobs.cancel",
+    },
+    "Run a server": {
+        "reserve": "server.reserve",
+        "config": "server.config",
     },
     "Reach every program": {
         "setup": "setup.setup",

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 USE_CPU = "gpuprofile set default cpu"
+TRY_IT = "gpuprofile doctor --probe tries it"
 
 # In the order of the chain. docs/doctor.md has an entry for each.
 CODES = (
@@ -28,6 +29,7 @@ CODES = (
     "gpu-too-old",
     "gpu-too-new",
     "cpu-build",
+    "build-mismatch",
     "driver-too-old",
     "library-missing",
     "library-version",
@@ -42,6 +44,14 @@ CODES = (
     "script-mask-missing-card",
     "script-mask-ineffective",
     "script-device-index",
+    "script-mask-confined",
+    "script-stays-on-cpu",
+    "script-wrong-backend",
+    "out-of-memory",
+    "cuda-after-fork",
+    "shared-memory-full",
+    "program-error",
+    "harmless-message",
     "not-known",
 )
 

@@ -1,14 +1,17 @@
 """Plain records of the machine. What is not known is None, so that it never passes for idle."""
 
+import re
 from typing import Literal, NamedTuple
 
 DriverState = Literal[
     "works", "missing", "not-loaded", "mismatch", "denied", "hangs", "crashes", "fails", "unasked"
 ]
+CUDA_ALONE = "the NVIDIA driver has no NVML library, so the use of its cards is not known"
+_NOT_IN_A_KEY = re.compile("[^A-Za-z0-9-]")
 
 
 class Process(NamedTuple):
-    """A process on a card. `graphics` is true for one that only draws."""
+    """A process on a card. `graphics` is true for a part of the desktop, as against a job."""
 
     pid: int
     memory: int | None = None
@@ -37,6 +40,7 @@ class Card(NamedTuple):
     integrated: bool = False
     shares_host_memory: bool = False
     tiles: int = 1
+    display: bool | None = None  # whether it drives a screen
 
     @property
     def label(self) -> str:
@@ -49,7 +53,7 @@ class Card(NamedTuple):
     def key(self) -> str:
         """What its claims are named for."""
         name = self.uuid or f"{self.vendor}-{self.pci or self.label}"
-        return "".join(c if c.isascii() and c.isalnum() else "-" for c in name)
+        return _NOT_IN_A_KEY.sub("-", name)
 
     @property
     def title(self) -> str:
@@ -61,7 +65,7 @@ class Card(NamedTuple):
 
     @property
     def computing(self) -> list[Process]:
-        """The listed processes, but for those that only draw."""
+        """The listed processes, but for the desktop's."""
         return [process for process in self.processes or () if not process.graphics]
 
     @property
@@ -82,6 +86,8 @@ class Driver(NamedTuple):
 
     @property
     def trouble(self) -> str:
+        if self.state == "missing" and self.detail == CUDA_ALONE:
+            return CUDA_ALONE
         return {
             "missing": "no NVIDIA driver is installed",
             "not-loaded": "the NVIDIA driver is not loaded",

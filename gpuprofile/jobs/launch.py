@@ -8,7 +8,9 @@ from typing import NoReturn
 
 from gpuprofile.errors import GpuProfileError, UnavailableError
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.jobs.containers import beyond_reach, read_container_run
+from gpuprofile.integrations.run_reach import reaching_variables
+from gpuprofile.jobs.containers import WRAPPERS, beyond_reach, read_container_run
+from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.selection.requests import Request
 from gpuprofile.startup.text import say
 from gpuprofile.startup.values import Outcome, changed
@@ -22,6 +24,22 @@ class Launcher:
         self.command = list(command)
         self.container = read_container_run(command) if request.selector.kind != "unmanaged" else None
         self._said = set() if said is None else said
+        if request.selector.kind != "unmanaged":
+            self._warn_of_terminal_server()
+
+    def _warn_of_terminal_server(self) -> None:
+        names = [os.path.basename(word) for word in self.command]
+        for at, name in enumerate(names if names[0] in WRAPPERS else names[:1]):
+            if name in ("tmux", "screen"):
+                from gpuprofile.jobs.terminal_servers import outside_the_claim
+
+                self._say_once(outside_the_claim(self.command[at:], self.request.environ))
+                break
+
+    def _say_once(self, note: str | None) -> None:
+        if note and note not in self._said:
+            self._said.add(note)
+            say(note)
 
     def prepare(self, outcome: Outcome) -> tuple[list[str], dict[str, str]]:
         environ = changed(self.request.environ, outcome.changes)
@@ -42,11 +60,23 @@ class Launcher:
                 )
         elif self.request.selector.kind != "unmanaged" and (warning := beyond_reach(command)):
             notes.append(warning)
+        if not self.container and (self.request.selector.kind != "unmanaged" or outcome.choice.keys):
+            environ |= reaching_variables(environ)
         for note in notes:
-            if note not in self._said:
-                self._said.add(note)
-                say(note)
+            self._say_once(note)
         return command, environ
+
+
+def options_for_inner_run(keys: Mapping[str, str]) -> list[str]:
+    """Those of the keys that still matter once a job has its cards, as options of `run`."""
+    options = []
+    for name, text in keys.items():
+        key = PROFILE_KEYS.get(name)
+        if key and key.survives_mask and key.write:
+            options.append(
+                f"--{name}={key.write(text)}" if key.metavar else f"--{name}" if text else f"--no-{name}"
+            )
+    return options
 
 
 class CommandError(GpuProfileError):
@@ -65,13 +95,20 @@ class CommandError(GpuProfileError):
         self.run_status = 127 if missing else 126
 
 
-def run(spelling: str, command: Sequence[str], timeout: float | None, machine: Machine) -> NoReturn:
+def run(
+    spelling: str | None, keys: Mapping[str, object], command: Sequence[str], machine: Machine, detach: bool
+) -> NoReturn:
+    """With no `spelling`, under whatever is in force."""
     with machine:
-        request = Request(spelling, os.environ, machine)
+        request = Request(spelling, os.environ, machine, keys)
         launcher = Launcher(request, command)
         check_findable(command[0], request.extras)
+        if detach:
+            from gpuprofile.jobs.detach import run_when_granted
+
+            run_when_granted(launcher)
         way_out = "To go on without a card: gpuprofile run cpu"
-        outcome, claim = request.grant(" ".join(command), timeout, way_out)
+        outcome, claim = request.grant(" ".join(command), None, way_out)
         command, environ = launcher.prepare(outcome)
     if claim:
         claim.keep_across_exec()

@@ -2,61 +2,85 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
-
-import filelock
-import tomlkit
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from functools import reduce
+from operator import getitem
+from typing import TYPE_CHECKING, Any
 
 from gpuprofile.errors import FileError, SelectorError, nearest, quoted
 from gpuprofile.profiles.document import VERSION, Document
 from gpuprofile.profiles.keys import PROFILE_KEYS, fold, read_env
-from gpuprofile.profiles.selectors import parse_device
+from gpuprofile.profiles.locks import locked
+from gpuprofile.profiles.selectors import Selector, spell
 from gpuprofile.profiles.store import WrittenProfile
-from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, read_file
+from gpuprofile.startup import MAX_FILE, UNTRUSTED, checksum, folders, read_file
 from gpuprofile.startup.cache import cache_folder
-from gpuprofile.textfile import tilde, write_error, write_file, writing
+from gpuprofile.textfile import tilde, write_file, writing
+
+if TYPE_CHECKING:
+    import tomlkit
 
 Table = MutableMapping[str, Any]
 
 # New values by key. None removes a key, and `env` maps names to values in the same way.
 Updates = Mapping[str, Any]
 
-LOCK_PATIENCE = 120
-
 
 @contextlib.contextmanager
-def locked(lock_path: str, path: str) -> Iterator[None]:
-    """Keep other writers of `path` out."""
-    try:
-        os.makedirs(os.path.dirname(lock_path), exist_ok=True)
-        lock = filelock.FileLock(lock_path, timeout=LOCK_PATIENCE)
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileError(f"another gpuprofile is still writing {tilde(path)}", hint="end it") from None
-    except OSError as error:
-        raise write_error(path, error) from None
-    try:
+def _locked(path: str, is_store: bool) -> Iterator[None]:
+    """A store's lock stands beside it, for homes that machines share. A project is not littered with one."""
+    with contextlib.ExitStack() as stack:
+        if os.path.dirname(path) == folders()[0]:  # every user must be able to read the system's store
+            stack.callback(os.umask, os.umask(0o022))
+        if is_store:
+            stack.enter_context(locked(path + ".lock", path))
+        elif folder := cache_folder():
+            name = "writing-" + checksum(os.fsencode(os.path.realpath(path))).hex()[-1]
+            stack.enter_context(locked(os.path.join(folder, name), path))
         yield
-    finally:
-        lock.release()
+
+
+def _check_link(path: str) -> None:
+    """A cloned repository may bring a project file that is a link to any file of the user's."""
+    target, folder = os.path.realpath(path), os.path.realpath(os.path.dirname(path))
+    is_near = (
+        target.startswith(folder + os.sep) and f"{os.sep}." not in os.path.dirname(target)[len(folder) :]
+    )
+    if os.path.islink(path) and not (is_near and target.endswith(".toml")):
+        raise FileError(
+            f"it is a link to {tilde(target)}, which is not one of this folder's TOML files",
+            origin=tilde(path),
+            hint="edit that file yourself, remove the link, or use --local",
+        )
+
+
+def _read(path: str, is_store: bool) -> tuple[bytes | str | None, Document]:
+    if not is_store:
+        _check_link(path)
+    dangling = os.path.islink(path) and not os.path.lexists(os.path.realpath(path))
+    content = None if dangling else read_file(path, is_store)
+    if content == UNTRUSTED:
+        raise FileError(
+            f"it {UNTRUSTED}, so it would not count", origin=tilde(path), hint="chown or remove it"
+        )
+    new = f"version = {VERSION}\n".encode() if is_store else b""
+    return content, Document(path, new if content is None else content)
+
+
+def _encoded(before: Document, text: str) -> bytes:
+    data = before.style.mark + before.style.encode(text)
+    if len(data) > MAX_FILE:
+        raise FileError("it would grow past 1 MiB", origin=tilde(before.path), hint="remove some profiles")
+    return data
 
 
 @contextlib.contextmanager
-def _editing(path: str, is_store: bool) -> Iterator[tomlkit.TOMLDocument]:
-    # A store's lock stands beside it, for homes that machines share. A project is not littered with one.
-    name = "writing-" + checksum(os.fsencode(os.path.realpath(path))).hex()[-1]
-    folder = None if is_store else cache_folder()
-    with locked(os.path.join(folder, name) if folder else path + ".lock", path):
-        dangling = os.path.islink(path) and not os.path.lexists(os.path.realpath(path))
-        content = None if dangling else read_file(path, is_store)
-        if content == UNTRUSTED:
-            raise FileError(
-                f"it {UNTRUSTED}, so it would not count", origin=tilde(path), hint="chown or remove it"
-            )
-        before = Document(
-            path, f"version = {VERSION}\n".encode() if content is None and is_store else content or b""
-        )
+def editing(path: str, is_store: bool = True) -> Iterator["tomlkit.TOMLDocument"]:
+    """The file's content, which is saved at the end if it has changed."""
+    import tomlkit
+
+    with _locked(path, is_store):
+        content, before = _read(path, is_store)
         document = tomlkit.parse(before.text)
         yield document
         text = document.as_string()
@@ -64,12 +88,35 @@ def _editing(path: str, is_store: bool) -> Iterator[tomlkit.TOMLDocument]:
             with writing(path), contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             return
-        data = before.style.mark + before.style.encode(text)
-        if len(data) > MAX_FILE:
-            raise FileError("it would grow past 1 MiB", origin=tilde(path), hint="remove some profiles")
+        data = _encoded(before, text)
         Document(path, data)  # never save what could not be read back
         if data != content:
             write_file(path, data)
+
+
+def _swap_device(path: str, is_store: bool, where: tuple[str, ...], updates: Updates) -> bool:
+    """Make the everyday edit, one device for another, without tomlkit, whose import is a fifth of a command.
+
+    False unless that is the edit, and changing the device's line changes nothing else.
+    """
+    if list(updates) != ["device"] or not updates["device"]:
+        return False
+    with _locked(path, is_store):
+        content, before = _read(path, is_store)
+        lines, at = before.text.split("\n"), (before.line_of(*where, "device") or 1) - 1
+        try:
+            start, old, end = lines[at].split('"', 2)
+            lines[at] = f'{start}"{updates["device"]}"{end}'
+            data = _encoded(before, "\n".join(lines))
+            profile = reduce(getitem, where, before.table)
+            was_the_device, profile["device"] = profile["device"] == old, updates["device"]
+            if not was_the_device or Document(path, data).table != before.table:
+                return False
+        except (ValueError, KeyError, TypeError, FileError):
+            return False
+        if data != content:
+            write_file(path, data)
+    return True
 
 
 def _key(table: Table, wanted: str, exact: bool = False) -> str:
@@ -78,11 +125,19 @@ def _key(table: Table, wanted: str, exact: bool = False) -> str:
     return next((key for key in table if same(key) == same(wanted)), wanted)
 
 
-def _child(path: str, table: Table, name: str, exact: bool = False, holds_tables: bool = True) -> Table:
+def _new_table(parent: Table | None, holds_tables: bool = False) -> Table:
+    """Inline if its parent is, or with None."""
+    import tomlkit
+
+    if parent is None or isinstance(parent, tomlkit.items.InlineTable):
+        return tomlkit.inline_table()
+    return tomlkit.table(is_super_table=holds_tables or None)
+
+
+def _child(path: str, table: Table, name: str, exact: bool = False) -> Table:
     key = _key(table, name, exact)
     if key not in table:
-        inline = isinstance(table, tomlkit.items.InlineTable)
-        table[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=holds_tables)
+        table[key] = _new_table(table, holds_tables=True)
     child = table[key]
     if not isinstance(child, MutableMapping):
         raise FileError(f"{key} is not a table", origin=tilde(path), hint="mend or remove that key")
@@ -99,7 +154,7 @@ def _update(table: Table, updates: Updates) -> None:
         key = _key(table, name)
         if isinstance(value, Mapping):
             if not isinstance(table.get(key), MutableMapping):
-                table[key] = tomlkit.inline_table()
+                table[key] = _new_table(None)
             for variable, text in value.items():
                 _put(table[key], variable, text)
             value = table[key] or None
@@ -116,36 +171,62 @@ def _put(table: Table, key: str, value: object) -> None:
 
 def save_profile(path: str, name: str, updates: Updates, host: str | None = None) -> None:
     """Make or change a profile. Keys that are not named stay as they are."""
-    with _editing(path, is_store=True) as document:
+    if not host and _swap_device(path, True, ("profiles", name), updates):
+        return
+    with editing(path) as document:
         profiles = _profiles(path, document, host)
-        key = _key(profiles, name, exact=True)
-        if key in profiles and not isinstance(profiles[key], MutableMapping):  # the short form
-            changes = {k: v for k, v in updates.items() if v is not None}
-            if set(changes) == {"device"}:
-                profiles[key] = changes["device"]
-                return
-            table = tomlkit.inline_table()
-            table["device"] = str(profiles[key])
-            profiles[key] = table
-        _update(_child(path, profiles, key, exact=True, holds_tables=False), updates)
+        _save(profiles, _key(profiles, name, exact=True), updates)
+
+
+def save_override(path: str, folder: str, updates: Updates | None) -> None:
+    """Change what `use --local` keeps for a project. None removes it."""
+    with editing(path) as document:
+        projects = _child(path, document, "projects")
+        if updates is not None:
+            _save(projects, folder, updates)
+        if updates is None or not projects[folder]:
+            _put(projects, folder, None)
+        if not projects:
+            del document[_key(document, "projects")]
+
+
+def _save(profiles: Table, key: str, updates: Updates) -> None:
+    if key not in profiles:
+        profiles[key] = _new_table(profiles)
+    elif not isinstance(profiles[key], MutableMapping):  # the short form
+        if [name for name, value in updates.items() if value is not None] == ["device"]:
+            profiles[key] = updates["device"]
+            return
+        table = _new_table(None)
+        table["device"] = profiles[key]
+        profiles[key] = table
+    _update(profiles[key], updates)
 
 
 def remove_profile(path: str, name: str, host: str | None = None) -> None:
-    with _editing(path, is_store=True) as document:
+    with editing(path) as document:
         profiles = _profiles(path, document, host)
         _put(profiles, _key(profiles, name, exact=True), None)
 
 
+def save_settings(path: str, updates: Updates) -> None:
+    """Change keys at the top of the system store."""
+    with editing(path) as document:
+        _update(document, updates)
+
+
 def save_choice(path: str, updates: Updates) -> None:
     """Change a project file or pin. One that is left empty is deleted."""
-    with _editing(path, is_store=False) as document:
+    if _swap_device(path, False, (), updates):
+        return
+    with editing(path, is_store=False) as document:
         _update(document, updates)
 
 
 def read_updates(
-    device: str | None, given: Mapping[str, object], env: list[str], unset: list[str]
+    device: Sequence[Selector | str], given: Mapping[str, object], env: list[str], unset: list[str]
 ) -> dict[str, Any]:
-    """Values as they are to be written. None removes a key."""
+    """Values as they are to be written. None removes a key. `device` has the alternatives that were given."""
     updates: dict[str, Any] = {}
     variables: dict[str, str | None] = {}
     for key in unset:
@@ -156,10 +237,10 @@ def read_updates(
         else:
             keys = [*PROFILE_KEYS, "env"]
             raise SelectorError(f"{quoted(key)} is not a key", hint=nearest(key, keys) or ", ".join(keys))
-    if device is not None:
-        chosen = parse_device(device)
-        is_name = isinstance(chosen, str)
-        updates |= {"device": None if is_name else str(chosen), "profile": chosen if is_name else None}
+    if len(device) == 1 and isinstance(device[0], str):
+        updates |= {"device": None, "profile": device[0]}
+    elif device:
+        updates["device"] = spell(device)
     updates |= {key: PROFILE_KEYS[key].as_written(value) for key, value in given.items()}
     for assignment in env:
         name, equals, text = assignment.partition("=")

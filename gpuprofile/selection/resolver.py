@@ -1,21 +1,34 @@
 """Answers the questions that the rules ask: what does each source mean on this machine?"""
 
+import contextlib
+import os
 import time
+from typing import NamedTuple
 
-from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
-from gpuprofile.hardware.cards import Card
+from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError, quoted
+from gpuprofile.hardware.cards import Card, Inventory
 from gpuprofile.hardware.machine import Machine, without_driver
 from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.profiles.quantities import show_memory, show_size
-from gpuprofile.profiles.selectors import Selector, parse_device
+from gpuprofile.profiles.selectors import Selector, parse_device, spell
 from gpuprofile.selection import allocation
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.remembered import recall, remember
 from gpuprofile.selection.sources import Source, Sources
-from gpuprofile.selection.variables import extras_for, masks_for
+from gpuprofile.selection.variables import cpu_plan, extras_for, masks_for
 from gpuprofile.startup import boot_id
 from gpuprofile.startup.text import printable
 from gpuprofile.startup.values import Answer, Bounds, Choice, Masks, Plan, Question
+
+# A key of a choice that is pending: the alternatives that are left if its own device cannot be had.
+OTHERWISE = "otherwise"
+
+
+class PassedOver(NamedTuple):
+    """An alternative that this machine cannot meet."""
+
+    spelling: str
+    error: GpuProfileError
 
 
 def selector_of(choice: Choice) -> Selector:
@@ -43,6 +56,16 @@ def _under_a_mask(plan: Plan) -> Plan:
     return plan.replace(choice=plan.choice.replace(keys=keys))
 
 
+def _without_masks(source: Source) -> Plan:
+    choice, typos = source.choice(), source.profile.typos
+    extras = extras_for(choice, source.profile.env)
+    return Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
+
+
+def _after(source: Source, at: int) -> str:
+    return spell(later.spelling for later in source.alternatives[at + 1 :])
+
+
 class Resolver:
     """`hurried` is for a Python start or a prompt, which puts off what needs a silent driver."""
 
@@ -50,6 +73,8 @@ class Resolver:
         self.sources = sources
         self.machine = machine
         self.hurried = hurried
+        self._cuda_was_silent = False
+        self._last_list: Source | None = None
 
     def ask(self, question: Question) -> Answer:
         if question.purpose == "slurm":
@@ -58,6 +83,7 @@ class Resolver:
         cpu = masks_for([], without_driver()).usual if question.purpose in ("keys", "vendors") else {}
         on_hardware = cpu or self.machine.was_read or any(plan.masks.usual for plan in plans)
         in_doubt = self.machine.was_read and self.machine.inventory.driver.state not in ("works", "missing")
+        in_doubt |= self._cuda_was_silent
         return Answer(
             plans,
             cpu,
@@ -81,47 +107,145 @@ class Resolver:
         """Only a request has bounds. Raises GpuProfileError if the source cannot be used."""
         if source.error:
             raise source.error
-        choice, typos = source.choice(), source.profile.typos
-        extras = extras_for(choice, source.profile.env)
-        plan = Plan(choice, extras=extras, warning=printable(str(typos[0])) if typos else "")
         try:
-            return self.with_masks(plan, bounds) if with_device else plan
+            if source.alternatives and with_device:
+                return self.first_met(source, bounds)[0]
+            return self.with_masks(_without_masks(source), bounds) if with_device else _without_masks(source)
         except GpuProfileError as error:
             error.origin = error.origin or source.origin()
             raise
 
-    def with_masks(self, plan: Plan, bounds: Bounds | None = None) -> Plan:
+    def first_met(self, source: Source, bounds: Bounds | None = None) -> tuple[Plan, list[PassedOver]]:
+        """The plan of the first alternative that this machine can meet, and those before it."""
+        passed: list[PassedOver] = []
+        self._last_list = source
+        for at, one in enumerate(source.alternatives):
+            rest = _after(source, at)
+            try:
+                if one.error:
+                    raise one.error
+                return self._met(_without_masks(source._replace(profile=one.profile)), rest, bounds), passed
+            except GpuProfileError as error:
+                passed.append(PassedOver(one.spelling, error))
+        last = passed[-1].error
+        failure = NoSuchCardError(
+            f"nothing in {quoted(source.device)} can be met: {last.message}", hint=last.hint
+        )
+        raise self._with_advice(failure, source.name)
+
+    def _met(self, plan: Plan, rest: str, bounds: Bounds | None) -> Plan:
+        """Unlike a lone selector, an alternative is never taken on trust."""
         selector = selector_of(plan.choice)
+        pending = plan.choice.replace(keys={**plan.choice.keys, OTHERWISE: rest}) if rest else plan.choice
         if selector.kind == "auto":
-            masks = allocation.until_picked(bounds or Bounds(), self.machine)
-            return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+            if rest and not self._is_silent(bounds):
+                self._check_auto(selector, plan.choice, bounds)
+            return self._until_picked(plan.replace(choice=pending), bounds)
         try:
-            return plan.replace(masks=self._masks(selector, plan.choice, bounds))
+            return self._fixed(selector, plan, bounds, on_trust=False)
         except DriverError:
+            if self._is_silent(bounds):
+                return plan.replace(choice=pending.replace(pending="name"))
+            raise
+
+    def _is_silent(self, bounds: Bounds | None) -> bool:
+        """Whether the driver may only need more time than a start gives it."""
+        return self.hurried and (self._cuda_was_silent or self._inventory(bounds).driver.state == "hangs")
+
+    def _check_auto(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> None:
+        """Whether there are enough cards at all. Which are free is asked when one is needed."""
+        inside = allocation.cards_within(bounds, self.machine) if bounds else None
+        cards = self._pooled(choice, self._inventory(bounds))
+        if len([card for card in cards if inside is None or card in inside]) < selector.number:
+            raise NoSuchCardError(f"this machine has too few cards for {selector}", hint="cpu")
+
+    def with_masks(self, plan: Plan, bounds: Bounds | None = None) -> Plan:
+        """For a choice that was put off with alternatives, it goes on with those; `auto` has then found no card."""
+        selector = selector_of(plan.choice)
+        if OTHERWISE in plan.choice.keys:
+            return self._going_on(plan.choice, bounds)
+        if selector.kind == "auto":
+            return self._until_picked(plan, bounds)
+        try:
+            return self._fixed(selector, plan, bounds, on_trust=True)
+        except NoSuchCardError as error:
+            raise self._with_advice(error, plan.choice.source) from None
+        except DriverError as error:
             if self.hurried:
                 return plan.replace(choice=plan.choice.replace(pending="name"))
             if selector.kind == "all":
                 return plan
-            trouble = self.machine.inventory.driver.trouble
-            raise DriverError(f"cannot find {selector}: {trouble}", hint="gpuprofile doctor") from None
+            driver = self.machine.inventory.driver
+            if driver.state != "works":
+                error.message = f"cannot find {selector}: {driver.trouble}"
+            raise self._with_advice(error, plan.choice.source) from None
 
-    def _masks(self, selector: Selector, choice: Choice, bounds: Bounds | None) -> Masks:
-        if selector.kind == "unmanaged":
-            return Masks()
-        if selector.kind == "cpu":
-            foreign = dict.fromkeys(bounds.masks if bounds else (), "-1")
-            return Masks({**masks_for([], without_driver()).usual, **foreign})
-        if bounds and bounds.job:
-            return allocation.within_job(selector, bounds, self.machine)
+    def _going_on(self, choice: Choice, bounds: Bounds | None) -> Plan:
+        """The list is read again, since each alternative has keys of its own."""
+        rest, is_spent = choice.keys[OTHERWISE], selector_of(choice).kind == "auto"
+        variable = os.environ.get("GPUPROFILE", "").strip()
+        for source in [self._last_list] if self._last_list else self.sources.ranked(variable):
+            for at, one in enumerate(source.alternatives if source.name == choice.source else ()):
+                if _after(source, at) == rest:
+                    left = source._replace(alternatives=source.alternatives[at + 1 if is_spent else at :])
+                    has_inherited = choice.require and not one.profile.keys.get("require")
+                    return self.plan(left.with_keys({"require": "1"}) if has_inherited else left, bounds)
+        # Its file has changed since.
+        left = self.sources.spelled(choice.source, rest if is_spent else f"{choice.device} or {rest}")
+        return self.plan(left._replace(path=choice.path), bounds)
+
+    def _until_picked(self, plan: Plan, bounds: Bounds | None) -> Plan:
+        """Native programs never pick, so they are shown the pool."""
+        masks = allocation.until_picked(bounds or Bounds(), self.machine)
+        if plan.choice.pool and not masks.usual and not (bounds and bounds.job):
+            inventory = self._inventory(bounds)
+            with contextlib.suppress(DriverError):
+                cards = self._pooled(plan.choice, inventory)
+                if cards or inventory.driver.state == "works":
+                    masks = masks_for([card for card in cards if card.vendor == cards[0].vendor], inventory)
+        return plan.replace(choice=plan.choice.replace(pending="pick"), masks=masks)
+
+    def _pooled(self, choice: Choice, inventory: Inventory) -> list[Card]:
+        pool = self.sources.cards_named(choice.pool) if choice.pool else Selector("all")
+        return match(pool, inventory, lenient=True, fastest_first=self._fastest_first)
+
+    def _with_advice(self, error: GpuProfileError, source: str) -> GpuProfileError:
+        """A committed file is everyone's, so the way out of it is an override of one's own."""
+        if source == "project" and self.machine.was_read:
+            inventory = self.machine.inventory
+            if inventory.driver.state == "missing" or error.hint != "gpuprofile doctor":
+                instead = next((card.label for card in inventory.cards if card.usable), "cpu")
+                error.hint = f"gpuprofile use {instead} --local"
+        return error
+
+    def _inventory(self, bounds: Bounds | None) -> Inventory:
         inventory = self.machine.inventory
         if not bounds:  # a request may be made inside a container that has other cards
             remember(inventory)
-        if self.hurried and inventory.driver.state == "hangs":
-            inventory = recall() or inventory
+        return (recall() if self.hurried and inventory.driver.state == "hangs" else None) or inventory
+
+    def _fastest_first(self) -> list[str]:
+        order = self.machine.fastest_first()
+        self._cuda_was_silent = not order
+        return order
+
+    def _fixed(self, selector: Selector, plan: Plan, bounds: Bounds | None, on_trust: bool) -> Plan:
+        if selector.kind == "unmanaged":
+            return plan.replace(masks=Masks())
+        if selector.kind == "cpu":
+            return cpu_plan(plan, bounds, self.machine)
+        return plan.replace(masks=self._masks(selector, plan.choice, bounds, on_trust))
+
+    def _masks(self, selector: Selector, choice: Choice, bounds: Bounds | None, on_trust: bool) -> Masks:
+        if bounds and bounds.job and selector.kind != "quality":
+            return allocation.within_job(selector, bounds, self.machine)
+        inventory = open_to_it = self._inventory(bounds)
+        if bounds and bounds.job and (given := allocation.cards_within(bounds, self.machine)) is not None:
+            open_to_it = inventory._replace(cards=tuple(given))
         try:
-            cards = match(selector, inventory)
+            cards = match(selector, open_to_it, fastest_first=self._fastest_first)
         except DriverError:
-            if selector.kind != "cards" or not all(item.isdigit() for item in selector.items):
+            if not (on_trust and selector.kind == "cards" and all(map(str.isdigit, selector.items))):
                 raise
             cards = [Card("nvidia", int(item)) for item in selector.items]  # numbers are used as written
         check_memory(choice, cards)

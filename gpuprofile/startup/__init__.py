@@ -23,9 +23,11 @@ if TYPE_CHECKING:
         owner: "tuple[str, str]"  # gpuprofile's Python ("" for this one), and a file that goes when it goes
         prefix: str
         script: str
+        folder: str  # the working folder at the start, unless it had been deleted
         files: "list[File]"
         choice: "dict[str, str]"
         release: "Callable[[], None] | None"  # gives up this process's claim
+        guarded: bool  # whether the rules hear of the program's assignments now
 
         def find_spec(self, __name: str, __path: Any, __target: Any = None) -> "ModuleSpec | None": ...
 
@@ -45,17 +47,15 @@ if sys.platform == "win32":
 else:  # without O_NONBLOCK, opening a FIFO waits for a writer
     USER, HOST, READING = os.geteuid(), os.uname()[1], os.O_NONBLOCK | os.O_NOCTTY
 
-# Modules, between blanks: one string loads faster than a set of thirty.
-FRAMEWORKS = (
-    " tensorflow torch jax cupy numba onnxruntime paddle mxnet pycuda cuda.bindings cuda.core"
-    " tensorrt cudf rmm warp taichi vllm llama_cpp ctranslate2 "
-)
-LAUNCHERS = (
-    " ray dask_cuda accelerate deepspeed mpi4py multiprocessing.popen_fork multiprocessing.popen_forkserver"
+# The modules of frameworks/catalog.py, between blanks: one string loads faster than a set of forty.
+WATCHED = (
+    " torch tensorflow jax cupy numba.cuda cuda.bindings xgboost lightgbm catboost faiss onnxruntime paddle"
+    " llama_cpp warp taichi mxnet pycuda cuda.core tensorrt cudf rmm dask_cuda vllm ctranslate2 bitsandbytes"
+    " flash_attn xformers ray accelerate deepspeed mpi4py execnet.gateway_io ipykernel.zmqshell"
+    " multiprocessing.popen_fork multiprocessing.popen_forkserver"
     " multiprocessing.popen_spawn_posix multiprocessing.popen_spawn_win32"
     " joblib.externals.loky.backend.popen_loky_posix joblib.externals.loky.backend.popen_loky_win32 "
 )
-WATCHED = FRAMEWORKS + LAUNCHERS
 
 
 def getenv(name: str) -> str:
@@ -135,6 +135,10 @@ def find_files(places: "list[str]", prefix: str = "", script: str = "") -> "list
         path = folder + sep + "config.toml"
         content = read_file(path, True)
         if content is not None:
+            if sys.platform == "win32" and role == "system":
+                from .system.folders import windows_trusts
+
+                content = content if windows_trusts(path) else UNTRUSTED
             files.append((role, path, content))
     return files
 
@@ -151,6 +155,12 @@ def boot_id() -> bytes:
     text = os.read(descriptor, 36)
     os.close(descriptor)
     return text
+
+
+def reader() -> "tuple[Any, ...]":
+    """Who a cache entry is true for. A container, or another library path, may show other cards."""
+    sight = getenv("NVIDIA_VISIBLE_DEVICES"), getenv("LD_LIBRARY_PATH"), getenv("GPUPROFILE_SYSROOT")
+    return FORMAT, USER, HOST, sys.getfilesystemencoding(), sight
 
 
 def checksum(data: bytes) -> bytes:
@@ -192,13 +202,43 @@ def new_hook(owner: "tuple[str, str]", prefix: str = "", script: str = "") -> "H
     return hook
 
 
+def install_guard(hook: "Hook") -> None:
+    """Have the rules hear of each change to a mask. It is here since a module of its own would cost 2%."""
+
+    def watch(owner: object, method: str, name_at: int) -> None:
+        change: Any = getattr(owner, method, None)
+
+        def watched(*arguments: "Any") -> None:
+            name = ascii(arguments[name_at])
+            if hook.guarded and ("_DEVICE" in name or "_MASK" in name):
+                from .guard import checked
+
+                checked(hook, change, arguments)
+            else:
+                change(*arguments)
+
+        if change:  # before 3.9, Windows has no unsetenv
+            setattr(owner, method, watched)
+
+    if not hasattr(hook, "said"):
+        vars(hook)["said"] = set()
+        watch(type(os.environ), "__setitem__", 1)
+        watch(type(os.environ), "__delitem__", 1)
+        watch(type(os.environ), "clear", 0)  # its `ascii` has every name in it
+        watch(os, "putenv", 0)
+        watch(os, "unsetenv", 0)
+    hook.guarded = True
+
+
 def apply(hook: "Hook", outcome: "dict[str, Any]") -> None:
-    hook.choice = outcome["choice"]
+    hook.choice, hook.guarded = outcome["choice"], False
     for name, value in outcome["changes"].items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+    if outcome["guarded"]:
+        install_guard(hook)
     for note in outcome["notes"]:
         from .text import say
 
@@ -223,12 +263,17 @@ def start(python: str = "", launcher: str = __file__) -> None:
         hook = new_hook((python, launcher), sys.prefix, script)
         # A new list, and only a mark in `sys`: what outlives their clearing costs 1% at shutdown.
         sys.meta_path = [hook, *sys.meta_path]
-        inherited = [getenv("GPUPROFILE"), getenv(STATE), getenv(CUDA)]
+        variable, state = getenv("GPUPROFILE"), getenv(STATE)
+        inherited = variable, state.partition(":hold=")[:2], getenv(CUDA)  # one entry serves every job
         places = folders()
         hook.files = files = find_files(places, sys.prefix, script)
-        if files or inherited[0] or inherited[1]:
+        try:
+            hook.folder = os.getcwd()
+        except OSError:
+            pass
+        if files or variable or state or getenv("GPUPROFILE_DEBUG"):
             installed = os.stat(launcher)  # an upgrade rewrites this file
-            about = marshal.dumps((FORMAT, USER, HOST, hook.owner, inherited, sum(files, ())[1::3]), 2)
+            about = marshal.dumps((reader(), hook.owner, inherited, sum(files, ())[1::3]), 2)
             key = marshal.dumps((about, installed.st_mtime_ns, installed.st_ino, files), 2)
             path = places[2] + os.sep + checksum(about).hex()
             entry = read_entry(path, key)

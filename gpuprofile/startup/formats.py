@@ -2,6 +2,15 @@
 
 Copies of the hook outlive upgrades, so these forms only gain fields. The warm path passes them on
 unread; no other module knows their keys.
+
+The state record, GPUPROFILE_STATE, is `1:key=value:key=value`. Unknown keys are passed over.
+
+    set.NAME, unset.NAME   what we set the variable to, or that we removed it
+    was.NAME               its value before, if it had one
+    variable, job          the GPUPROFILE and the scheduler's job then
+    choice.KEY, hold       a held choice, and the process that holds it
+    claims, claim          the claimed cards, and the mark that descendants share them under
+    claims_dir             the folder of those claims
 """
 
 from __future__ import annotations
@@ -37,9 +46,19 @@ def read_fields(text: str | None) -> dict[str, str]:
     return fields
 
 
+def encodable(text: str) -> str:
+    """Text that this locale cannot spell reaches the environment as UTF-8, as it stands in its file."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+    return text
+
+
 def write_fields(fields: Mapping[str, str]) -> str | None:
     def escaped(value: str) -> str:
-        return "".join(chr(byte) if chr(byte) in SAFE else f"+{byte:02x}" for byte in os.fsencode(value))
+        data = os.fsencode(encodable(value))
+        return "".join(chr(byte) if chr(byte) in SAFE else f"+{byte:02x}" for byte in data)
 
     return "1" + "".join(f":{key}={escaped(value)}" for key, value in fields.items()) if fields else None
 
@@ -70,7 +89,7 @@ def write_record(record: Record) -> str | None:
         if assignment.before is not None:
             fields[f"was.{name}"] = assignment.before
     fields.update(_given(variable=record.variable, job=record.job))
-    if record.hold:
+    if record.hold:  # last but for the claim: the warm path knows a held record by what stands before the pid
         fields.update({f"choice.{key}": value for key, value in plain(record.hold.choice).items()})
         fields["hold"] = str(record.hold.pid)
     return write_fields({**fields, **plain(record.claim or {})})
@@ -81,7 +100,7 @@ def plain(value: object) -> Any:
     if isinstance(value, Choice):
         return _given(**{**value.fields(), "keys": None, **value.keys})
     if isinstance(value, Claimed):
-        return {"claims": ",".join(value.slots), "claim": value.mark}
+        return {"claims": ",".join(value.slots), "claim": value.mark, **_given(claims_dir=value.folder)}
     if isinstance(value, Bounds):
         return {**value.masks, **plain(value.claim or {}), "job": value.job, ORDER: value.order}
     if isinstance(value, Question):
@@ -108,7 +127,7 @@ def read_choice(data: Mapping[str, str | None]) -> Choice:
 
 def _read_claim(data: Mapping[str, str]) -> Claimed | None:
     slots = [slot for slot in data.get("claims", "").split(",") if slot]
-    return Claimed(slots, data.get("claim", "")) if slots else None
+    return Claimed(slots, data.get("claim", ""), data.get("claims_dir", "")) if slots else None
 
 
 def read_bounds(data: Mapping[str, str]) -> Bounds:

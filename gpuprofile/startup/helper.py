@@ -6,6 +6,7 @@ hex line each behind a marker, so that what other start-up files print is passed
 
 from __future__ import annotations
 
+import _thread
 import marshal
 import os
 import sys
@@ -18,13 +19,15 @@ from .text import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Mapping
+    from typing import Any, Callable, Mapping
 
 MARKER = b"gpuprofile-%d " % FORMAT
 
-# `-c` puts the working folder first on the path, and a cloned repository must not be imported.
+# `-c` puts the working folder first on the path, and a cloned repository must not be imported. PYTHONPATH
+# may be how gpuprofile is found, but it comes last, so that a project's typing.py cannot break the child.
 BOOTSTRAP = (
-    "import sys; sys.path[:] = [p for p in sys.path if p]; from gpuprofile.helper import serve; serve()"
+    "import sys; sys.path[:] = filter(None, sys.path + sys.argv[1:]);"
+    " from gpuprofile.helper import serve; serve()"
 )
 
 
@@ -60,21 +63,21 @@ def this_python() -> str:
 class Helper:
     """A child that answers calls until it is closed. `python` is "" for this interpreter."""
 
+    serve_in_fork: Callable[[], None] | None = None  # set in our own programs, by `gpuprofile.helper`
+
     def __init__(self, python: str = "", environ: Mapping[str, str] | None = None) -> None:
+        may_fork = not python and environ is None and not _thread._count()
+        instead = Helper.serve_in_fork if may_fork else None
         environ = os.environ if environ is None else environ
         # Python's variables were meant for the user's program, and perhaps for another version.
-        keep = (
-            () if python or sys.flags.ignore_environment else ("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
-        )
+        is_own = not (python or sys.flags.ignore_environment)
+        keep = ("PYTHONHOME", "PYTHONUSERBASE") if is_own else ()
+        path = filter(os.path.isabs, environ.get("PYTHONPATH", "").split(os.pathsep)) if is_own else ()
         child = {k: v for k, v in environ.items() if k in keep or not k.startswith(("PYTHON", "__PYVENV"))}
-        if "PYTHONPATH" in child:
-            child["PYTHONPATH"] = os.pathsep.join(
-                filter(os.path.isabs, child["PYTHONPATH"].split(os.pathsep))
-            )
         child["GPUPROFILE_DISABLE"] = "1"
         self._received = b""
         try:
-            self._process = Process([python or this_python(), "-c", BOOTSTRAP], child)
+            self._process = Process([python or this_python(), "-c", BOOTSTRAP, *path], child, instead)
         except OSError as error:
             raise HelperError(f"cannot start {python or this_python()}: {error.strerror}") from None
 

@@ -45,6 +45,11 @@ class Choice(Value):
     pending: str | None = None  # "pick" for an `auto` with no card yet, "name" while the driver is awaited
     instead_of: str | None = None  # the device that a Slurm job with no GPU would have had
     keys: Mapping[str, str] = {}  # the profile's other keys, in their canonical spelling
+    uuids: str | None = None  # under `strict`, the chosen NVIDIA cards
+
+    @property
+    def strict(self) -> bool:
+        return "strict" in self.keys
 
     @property
     def memory(self) -> str | None:
@@ -91,6 +96,7 @@ class Claimed(Value):
 
     slots: Sequence[str]
     mark: str
+    folder: str = ""  # the claims folder, which version 0.1 did not record
 
 
 class Record(Value):
@@ -129,6 +135,7 @@ class Masks(Value):
 
     usual: Mapping[str, str | None] = {}
     by_uuid: Mapping[str, str | None] = {}  # for when the user has exported another CUDA_DEVICE_ORDER
+    leave_vulkan_open: bool = False  # it would reach a hidden card, but was not seen to be installed
 
 
 class Plan(Value):
@@ -163,6 +170,7 @@ class Answer(Value):
     managed: bool = True  # by Slurm
     boot: bytes | None = None  # the boot that it holds for, if it depends on the hardware
     expires: float | None = None  # if it was given without the driver
+    from_driver: bool = False  # NVIDIA's driver was asked, and may answer otherwise later
     maker: tuple[str, int, int] | None = None  # a file of the install that gave it, which an upgrade rewrites
 
 
@@ -172,6 +180,7 @@ class Outcome(Value):
     changes: Changes
     choice: Choice
     notes: Sequence[str] = ()
+    guarded: bool = False  # the rules want to hear when the program assigns a mask
 
 
 class Terms(Value):
@@ -187,6 +196,18 @@ class Terms(Value):
     slots: int
     min_free: int  # bytes, or 0
     limit: int  # cards a user, or 0
+    reserved: Mapping[str, str] = {}  # cards that this user may not take now, and a sentence that says why
+    memory: Mapping[str, int] = {}  # the bytes that the job would be promised on each card
+    warnings: Sequence[str] = ()  # about cards that the user has named
+    rules: str = ""  # changes whenever the administrator's rules in force do, for any user
+
+    def scope(self, key: str) -> str:
+        """What the job would take a slot of: the card, or an ancestor's claim on it."""
+        return self.parents.get(key, key)
+
+    @property
+    def most_memory(self) -> int:
+        return max(self.memory.values(), default=0)
 
 
 def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 # rattler-build build -r packaging/conda/recipe.yaml -c conda-forge
 package:
   name: gpuprofile
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..
@@ -20,8 +20,6 @@ requirements:
     - hatchling >=1.26
   run:
     - python >=3.10
-    - filelock >=3.13
-    - nvidia-ml-py >=12.535.133
     - packaging >=23
     - platformdirs >=4
     - psutil >=5.9

@@ -5,11 +5,13 @@ import pytest
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice.releases import runnable
 from gpuprofile.doctor.facts import (
+    Build,
     BusCard,
     Cuda,
     CudaDevice,
     DeviceFile,
     Facts,
+    Holder,
     Host,
     Library,
     Probe,
@@ -18,7 +20,7 @@ from gpuprofile.doctor.facts import (
 )
 from gpuprofile.hardware.cards import Driver, Process
 from support.doctor_machines import build, card, facts_of, judged
-from support.sysfs import GIB
+from support.sysfs import GIB, become_wsl
 from support.world import MASK, ORDER
 
 BUS = (BusCard("nvidia", "0000:01:00.0", "nvidia"),)
@@ -140,7 +142,7 @@ def test_an_order_that_cuda_refuses(order):
 
 
 def test_a_mask_that_agrees_with_the_stored_choice_is_no_trouble():
-    assert judged(facts_of(setting=Setting("mask", variables={MASK: "0"}, stored="gpu:0"))).findings == []
+    assert judged(facts_of(setting=Setting("mask", variables={MASK: "0"}, stored="gpu:0"))).codes == []
 
 
 def test_a_slurm_job_without_a_gpu_is_sent_to_the_scheduler():
@@ -175,10 +177,16 @@ def test_variables_that_keep_jax_off_the_card_concern_jax_alone(variables, codes
         ((3, 7), "470.1", ("jax", "0.4.30"), "gpu-too-old", "set default cpu"),
         ((6, 1), "580.1", ("jax", "0.99.0", "13"), "gpu-too-old", "nvidia-cudnn-cu12<9.11"),
         ((8, 6), "470.1", ("tensorflow", "1.15.5", "10.0"), "gpu-too-new", "2.14"),
-        ((8, 6), "470.1", ("torch", "1.12.0", "10.2"), "gpu-too-new", "cu118"),
+        ((8, 6), "470.1", ("torch", "1.12.0", "10.2"), "gpu-too-new", "torch==1.12.0"),
         ((7, 5), "440.1", ("torch", "2.6.0+cpu"), "cpu-build", "cu102"),
         ((8, 6), "470.1", ("jax", "0.6.0"), "cpu-build", "upgrade the driver to 5"),
-        ((8, 6), "580.1", ("torch", "2.6.0+cpu"), "cpu-build", "cu130"),
+        (
+            (8, 6),
+            "580.1",
+            ("torch", "2.6.0+cpu"),
+            "cpu-build",
+            "torch==2.6.0 --index-url https://download.pytorch.org/whl/cu126",
+        ),
         ((8, 6), "575.1", ("torch", "2.14.1", "13.0"), "driver-too-old", "cu126"),
         ((6, 1), "390.1", ("tensorflow", "1.13.1", "10.0"), "driver-too-old", "410.48"),
     ],
@@ -201,7 +209,7 @@ def test_every_build_that_is_advised_passes_the_checks():
         ]:
             facts = facts_of(card(0, capability), driver=driver, cuda=cuda)
             for offer in filter(
-                None, (runnable(facts, f, capability) for f in ("tensorflow", "torch", "jax"))
+                None, (runnable(facts, Build(f), capability) for f in ("tensorflow", "torch", "jax"))
             ):
                 report = judged(
                     facts._replace(builds=(build(offer.framework, offer.version, offer.release.cuda),))
@@ -212,7 +220,7 @@ def test_every_build_that_is_advised_passes_the_checks():
 
 
 def test_ptx_is_slow_at_first_and_needs_the_toolkits_own_driver():
-    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.19.0", "12.5"),))
+    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.22.0", "12.5"),))
     assert [(f["code"], f["severity"]) for f in judged(facts).findings] == [("gpu-too-new", "warning")]
     report = judged(facts._replace(driver=Driver("works", "535.54", (12, 2))))
     assert (report.codes[0], "555" in report.findings[0]["fix"]) == ("driver-too-old", True)
@@ -282,7 +290,7 @@ def test_a_probe_that_ran_on_the_gpu_overrules_a_library_that_was_not_found():
 def test_commands_use_the_environments_own_installer():
     python = Python("~/my env/bin/python", (3, 12), installer="uv")
     found = judged(facts_of(builds=(build("jax", "0.5.3"),), python=python)).only("cpu-build")
-    assert found["fix"].endswith("uv pip install --python ~/'my env/bin/python' 'jax[cuda13]==0.11.*'")
+    assert found["fix"].endswith("uv pip install --python ~/'my env/bin/python' 'jax[cuda12]==0.5.3'")
 
 
 def test_powershell_gets_its_own_spelling():
@@ -290,3 +298,69 @@ def test_powershell_gets_its_own_spelling():
     judged(facts_of(host=host, variables={MASK: "-1"})).only("mask-hides-all", f"Remove-Item Env:{MASK}")
     report = judged(facts_of(host=host, python=python, builds=(build("torch", "2.8.0+cpu"),)))
     report.only("cpu-build", r'torch; & "C:\Program Files\python.exe" -m pip install')
+
+
+def test_tensorflow_before_2_21_fails_on_an_rtx_50_in_spite_of_its_ptx():
+    facts = facts_of(card(0, (12, 0)), builds=(build("tensorflow", "2.19.0", "12.5"),))
+    judged(facts).only("gpu-too-new", "CUDA_ERROR_INVALID_PTX", "tensorflow[and-cuda]==2.22.*")
+
+
+@pytest.mark.parametrize(
+    ("python", "from_conda", "phrases"),
+    [
+        (
+            Python(r"C:\p\.venv\Scripts\python.exe", installer="uv"),
+            False,
+            ["uv add torch==2.9.1", "pyproject.toml"],
+        ),
+        (Python(manager="pixi"), False, ['torch = { version = "==2.9.1", index = "https://', "pixi install"]),
+        (Python(manager="pixi"), True, ["system-requirements add cuda 13.0", "pixi add 'pytorch-gpu=2.9.*'"]),
+        (Python(manager="conda"), True, ["conda-forge 'pytorch-gpu=2.9.*'", "environment.yml"]),
+        (Python(manager="conda"), False, ["pip install torch==2.9.1", "environment.yml"]),
+    ],
+)
+def test_a_fix_keeps_the_version_and_outlasts_the_next_sync(python, from_conda, phrases):
+    facts = facts_of(python=python, builds=(build("torch", "2.9.1", from_conda=from_conda),))
+    judged(facts).only("cpu-build", *phrases)
+
+
+def test_an_arm_server_has_builds_of_its_own_and_a_jetson_has_nvidias():
+    more = {"host": Host(processor="aarch64"), "builds": (build("torch", "2.9.1+cpu"),)}
+    judged(facts_of(card(0, (10, 0)), **more)).only("cpu-build", "torch==2.9.1", "/whl/cu130")
+    judged(facts_of(card(0, (8, 7)), **more)).only("cpu-build", "JetPack")
+
+
+@pytest.mark.parametrize(
+    ("process", "program", "phrase"),
+    [
+        (Process(7, None, graphics=True), "explorer.exe", "desktop"),
+        (Process(7, 23 * GIB), "ollama", "smaller model"),
+    ],
+)
+def test_neither_the_desktop_nor_a_model_server_is_to_be_killed(process, program, phrase):
+    facts = facts_of(card(memory_used=23 * GIB, processes=(process,)), holders=(Holder(7, program, True),))
+    assert "kill" not in judged(facts).only("gpu-busy", program, phrase)["fix"]
+
+
+@pytest.mark.parametrize(
+    ("distribution", "chip", "phrase"),
+    [
+        ("debian", "GA102", "non-free"),
+        ("debian", "GB203", "$(uname -r) nvidia-open"),
+        ("fedora", "GA102", "RPM Fusion"),
+    ],
+)
+def test_the_drivers_command_says_which_repository_it_needs(distribution, chip, phrase):
+    host = Host(distribution=distribution, bus=(BusCard("nvidia", name=chip),))
+    judged(Facts(host, MISSING, cuda=Cuda("missing"))).only("driver-missing", phrase)
+
+
+def test_on_wsl_a_link_to_the_stub_is_the_stub_and_a_driver_may_abort_without_cards(clinic):
+    link = Library("libcuda.so.1", "/usr/lib/libcuda.so.1", links_to="/cuda/stubs/libcuda.so")
+    facts = facts_of(host=Host(wsl=2, libcuda=(link,)))._replace(cuda=Cuda("answers", 34))
+    judged(facts).only("libcuda-stub", "sudo rm /usr/lib/libcuda.so.1")
+    become_wsl(clinic.world)
+    clinic.world.default("cpu")
+    assert clinic.doctor().codes == []
+    clinic.world.machine("desktop-wsl")
+    clinic.doctor().only("wsl-setup", "aborts", severity="warning")

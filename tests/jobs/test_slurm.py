@@ -104,6 +104,13 @@ def test_run_asks_for_as_many_cards_as_the_selector_means_unless_the_user_asks(s
     assert slurm.gp("run", "--slurm", *words.split(), "--", "printenv", MASK).stdout == f"{mask}\n"
 
 
+def test_profile_keys_before_slurm_reach_the_job(slurm):
+    words = ["run", "auto:2", "--memory", "2GiB", "--pool", "gpu:7", "--slurm", "--"]
+    done = slurm.gp(*words, "printenv", MASK, "GPUPROFILE_STATE")
+    assert (done.stdout.splitlines()[0], f"memory={2 << 30}" in done.stdout) == ("0,1", True)
+    assert "--pool does not apply" in done.stderr
+
+
 def test_a_model_that_the_cluster_does_not_name_is_refused(slurm):
     assert "names no GPU types" in slurm.gp("run", "gpu:A100", "--slurm", "--", "true", status=125).stderr
 
@@ -139,6 +146,16 @@ def test_max_gpus_throttles_the_array_and_ctrl_c_cancels_it(slurm):
     assert sweep.wait(60) == 130
     eventually(lambda: not slurm.queued(), 90)
     assert not (slurm.cwd / "1.on").exists()
+
+
+def test_a_detached_array_retries_and_has_one_task_cancelled(slurm):
+    lines = f"{gated(0)}\ntest -e tried || {{ touch tried; false; }}"
+    options = ["--slurm", "--detach", "--retries", "1", "--logs", "out"]
+    sweep = slurm.gp("batch", "auto", *options, input=lines).stdout.strip()
+    has_started(slurm, 0)
+    slurm.gp("cancel", f"{sweep}.1")
+    assert "1 succeeded, 0 failed, 1 cancelled" in slurm.gp("logs", sweep, "-f").stdout
+    eventually(lambda: not slurm.queued(), 90)
 
 
 def test_a_task_that_slurm_ends_counts_as_failed(slurm):

@@ -72,6 +72,13 @@ def test_run_gives_the_device_and_the_commands_own_status():
     run(PROGRAM, "run", "cpu", "--", "nothing-of-the-kind", status=127)
 
 
+def test_a_sweep_runs_its_lines_with_cmd_and_is_listed():
+    Path("jobs.txt").write_text(f"echo %{MASK}%\nexit 3\n")
+    assert run(PROGRAM, "batch", "cpu", "jobs.txt", status=1).startswith("1 succeeded, 1 failed")
+    sweep, good, bad = json.loads(run(PROGRAM, "jobs", "--json"))["jobs"]
+    assert (sweep["state"], run(PROGRAM, "logs", good["id"]), bad["status"]) == ("failed", "-1", 3)
+
+
 def test_spawned_workers_stay_with_their_parent():
     Path(".gpuprofile.toml").write_text('device = "gpu:1"')
     Path("train.py").write_text(
@@ -128,3 +135,25 @@ def test_condas_batch_scripts_switch_the_pin_on_and_off(tmp_path, monkeypatch):
     ]
     Path("both.bat").write_text("".join(steps))
     assert run("cmd", "/c", "both.bat").split() == ["[1]", "[]"]
+
+
+def test_setup_writes_no_profile_that_the_execution_policy_would_refuse(tmp_path, monkeypatch):
+    import platformdirs
+
+    profile = platformdirs.user_documents_path() / "WindowsPowerShell/Microsoft.PowerShell_profile.ps1"
+    Path("powershell.bat").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path};{os.environ['PATH']}")
+    done = subprocess.run([PROGRAM, "setup", "--yes"], input="", capture_output=True, text=True)
+    assert ("Restricted" in done.stderr, "RemoteSigned" in done.stderr, profile.exists()) == (
+        True,
+        True,
+        False,
+    )
+    preference = r"Software\Microsoft\PowerShell\1\ShellIds\Microsoft.PowerShell"
+    with winreg.CreateKey(winreg.HKEY_CURRENT_USER, preference) as key:
+        winreg.SetValueEx(key, "ExecutionPolicy", 0, winreg.REG_SZ, "RemoteSigned")
+        run(PROGRAM, "setup", "--yes")
+        assert "powershell" in json.loads(run(PROGRAM, "status", "--json"))["reaches"]
+        winreg.DeleteValue(key, "ExecutionPolicy")
+    assert "powershell" not in json.loads(run(PROGRAM, "status", "--json"))["reaches"]
+    run(PROGRAM, "setup", "--remove", "--yes")

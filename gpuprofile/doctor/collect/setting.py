@@ -1,9 +1,11 @@
 """The choice in force, the variables that matter, and what is wrong in the files."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from gpuprofile.doctor.facts import DISABLE, JAX_PLATFORMS, Problem, Setting
 from gpuprofile.errors import DriverError, GpuProfileError, NoSuchCardError
+from gpuprofile.profiles.pyproject import unread_table
 from gpuprofile.selection.matching import match
 from gpuprofile.selection.resolver import selector_of
 from gpuprofile.selection.situation import Situation
@@ -25,6 +27,8 @@ VARIABLES = (
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
     "PYTORCH_NVML_BASED_CUDA_CHECK",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "BNB_CUDA_VERSION",
 )
 
 
@@ -39,6 +43,7 @@ def setting_of(choice: Choice, environ: Mapping[str, str]) -> Setting:
         variables={name: environ[name] for name in VARIABLES if name in environ},
         ours=tuple(name for name in VARIABLES if name in environ and ours.get(name) == environ[name]),
         in_job="SLURMD_NODENAME" in environ or any(environ.get(variable) for variable, _ in SCHEDULERS),
+        strict=choice.strict,
         shares_cards=choice.jobs_per_gpu > 1,
     )
 
@@ -77,7 +82,8 @@ def _problems(situation: Situation) -> Iterator[Problem]:
             break
     for problem in situation.file_problems():
         if str(problem) not in skipped:
-            yield Problem("unused", problem.message, problem.origin, problem.hint)
+            kind: Literal["unread", "unused"] = "unread" if str(problem) == str(unread_table()) else "unused"
+            yield Problem(kind, problem.message, problem.origin, problem.hint)
     for path in situation.sources.ignored:
         yield Problem(
             "unused", f"it {UNTRUSTED}, so it does not count", tilde(path), "make your own copy of it"

@@ -15,6 +15,9 @@ def _any(*patterns: str) -> re.Pattern[str]:
 # What snippets use without showing the import.
 USUAL_NAMES = {"tf": "tensorflow", "jnp": "jax.numpy"}
 
+# What scripts call the result of argparse.
+PARSED_OPTIONS = ("args", "arg", "opt", "opts", "options", "flags", "FLAGS", "config", "cfg", "params")
+
 FRAMEWORK_OF = {name: own for own, row in RELEASES.items() for name in (own, *row["built_on_it"])}
 
 _TF = r"tensorflow\.(?:compat\.v[12]\.)?"
@@ -64,6 +67,9 @@ TAKES_A_DEVICE = _any(
 )
 DEVICE_KEYWORDS = ("device", "map_location", "device_map", "output_device")
 DEVICE_LIST_KEYWORDS = ("device_ids", "devices", "gpus")
+
+# A script that uses one of these and no framework leaves the GPU to the Ollama service.
+OLLAMA_CLIENTS = ("ollama", "langchain_ollama")
 
 RUNS_A_SHELL = _any(r"os\.(?:system|popen)", r"subprocess\.\w+", r"get_ipython\(\)\.(?:system|getoutput)")
 STARTS_A_PROGRAM = _any(r"os\.(?:exec|spawn)\w+", r".*\.(?:Process|Pool|ProcessPoolExecutor|spawn|Parallel)")

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 
-from gpuprofile.doctor.scripts import calls, conditions
+from gpuprofile.doctor.scripts import calls, conditions, placement
 from gpuprofile.doctor.scripts.conditions import ENOUGH, Context
 from gpuprofile.doctor.scripts.effects import IN_A_NOTEBOOK, SET_IT, State
 from gpuprofile.doctor.scripts.expressions import ENVIRON, ExpressionReader
@@ -27,6 +27,7 @@ class PythonReader(ExpressionReader):
         self.visits: collections.Counter[Function] = collections.Counter()
         self.plain_variables: list[tuple[str, object, int, int | None]] = []
         self.used: set[str] = set()
+        self.code: list[str] = []
         self.until_return: Context | None = None  # what held before a guard that only leaves the function
 
     def read(self, text: str) -> None:
@@ -37,8 +38,9 @@ class PythonReader(ExpressionReader):
             loads = (n for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
             self.used |= {node.id for node in loads if id(node) not in printed}
             self.effects.splits_a_card |= any(map(_splits_a_card, ast.walk(tree)))
+            self.code.append(placement.code_of(tree))
             self._each(tree.body)
-        except (RecursionError, MemoryError):
+        except RecursionError:
             raise ScriptSyntaxError("it is nested too deeply", 1) from None
 
     def finish(self) -> None:
@@ -51,6 +53,7 @@ class PythonReader(ExpressionReader):
                 self._enter(function, [], {})
             except RecursionError:
                 self.trace.unread.append(f"{function.node.name}() is nested too deeply to be read")
+        self.effects.finish("\n".join(self.code))
         for name, value, line, cell in self.plain_variables:
             if name not in self.used:
                 detail = f"{name} is a Python variable here, not an environment variable"
@@ -64,6 +67,8 @@ class PythonReader(ExpressionReader):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     return ast.parse("\n".join(lines).encode("utf-8", "replace").decode())
+            except MemoryError:  # the parser's word for too deep a nesting, in a file of this size
+                raise RecursionError from None
             except (SyntaxError, ValueError) as error:
                 line = min(getattr(error, "lineno", None) or 1, len(lines))
                 match = _SHELL_SYNTAX.fullmatch(lines[line - 1])
@@ -83,7 +88,8 @@ class PythonReader(ExpressionReader):
                 function = Function(node, self.trace.cell, self._cards_for(node.decorator_list))
                 self.names[node.name], self.functions[function] = function, None
             case ast.ClassDef():
-                outer, context = dict(self.names), self.effects.context
+                outer, context = self.names, self.effects.context
+                self.names = outer.new_child()
                 self.effects.context = context.needing(self._cards_for(node.decorator_list))
                 self._each(node.body)
                 self.names, self.effects.context = outer, context
@@ -142,6 +148,7 @@ class PythonReader(ExpressionReader):
         for alias in node.names:
             path = alias.name if isinstance(node, ast.Import) else f"{node.module}.{alias.name}"
             top = path.partition(".")[0]
+            self.trace.imports.append("." if getattr(node, "level", 0) else top)
             if (framework := calls.FRAMEWORK_OF.get(top)) and not getattr(node, "level", 0):
                 context = self.effects.context
                 self.trace.frameworks.append(framework)
@@ -166,6 +173,7 @@ class PythonReader(ExpressionReader):
                 detail = "an attribute of os.environ is not a variable"
                 self.trace.ineffective(target.lineno, detail, SET_IT, plain(value))
         else:
+            self.effects.options.pop(getattr(target, "attr", ""), None)
             self._children(target)
 
     def _branches(
@@ -181,9 +189,11 @@ class PythonReader(ExpressionReader):
         condition, seen = self._watched(test) if test else (None, set())
         outer, decided = effects.context, conditions.as_test(condition)
         effects.context, otherwise = conditions.sides(outer, decided, seen)
-        state, names = effects.state, dict(self.names)
+        state, names = effects.state, self.names
+        self.names = after_one = names.new_child()
         first = one()
-        state, effects.state, names, self.names = effects.state, state, self.names, names
+        state, effects.state = effects.state, state
+        self.names = after_other = names.new_child()
         needed, effects.context = effects.context.at_least, otherwise
         second = other()
         effects.state = state.joined(effects.state)
@@ -197,10 +207,11 @@ class PythonReader(ExpressionReader):
             effects.context = outer.needing(needed if decided.holds else effects.context.at_least)
         else:
             effects.context = outer
-        for name, value in names.items():
-            if value is not self.names.get(name):
-                merged = either(value, self.names.get(name, value), bool(decided))
-                self.names[name] = None if "count" in seen and isinstance(merged, Constant) else merged
+        self.names = names
+        for name in {**after_one.maps[0], **after_other.maps[0]}:
+            value = after_one.get(name, after_other.get(name))
+            merged = either(value, after_other.get(name, value), bool(decided))
+            names[name] = None if "count" in seen and isinstance(merged, Constant) else merged
         return None if "count" in seen else either(first, second, bool(decided))
 
     def _loop(self, node: ast.For | ast.While) -> None:
@@ -222,7 +233,9 @@ class PythonReader(ExpressionReader):
             return
         outer, cell, signature = self.names, self.trace.cell, function.node.args
         parameters = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
-        self.names = outer | dict.fromkeys(p.arg for p in ast.walk(signature) if isinstance(p, ast.arg))
+        self.names = outer.new_child(
+            dict.fromkeys(p.arg for p in ast.walk(signature) if isinstance(p, ast.arg))
+        )
         self.names |= dict(zip(parameters, arguments, strict=False)) | keywords
         self.trace.cell = function.cell
         effects, callers, self.until_return = self.effects, self.until_return, None

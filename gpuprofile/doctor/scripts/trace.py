@@ -4,6 +4,7 @@ import difflib
 import re
 from typing import Any, NamedTuple
 
+from gpuprofile.doctor import catalog
 from gpuprofile.doctor.facts import JAX_PLATFORMS, Script, Step
 from gpuprofile.startup import CUDA, ORDER
 
@@ -38,6 +39,7 @@ class Trace:
         self.cell: int | None = None
         self.frameworks: list[str] = []
         self.needs: list[str] = []
+        self.imports: list[str] = []
         self.unread: list[str] = []
         self.sets_order = self.is_shell = False
 
@@ -74,6 +76,8 @@ class Trace:
             self.is_shell,
             bool(re.search(r"(?m)^#(?:SBATCH|PBS|BSUB|\$) .*gpu", self.text)),
             tuple(dict.fromkeys(self.needs)),
+            catalog.with_used(self.imports),
+            catalog.asked_in(self.text),
         )
 
 
