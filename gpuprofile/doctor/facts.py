@@ -1,7 +1,13 @@
 """What doctor collects: plain records, in which None means "not known".
 
 `--save` writes these under their field names, so they are a released format: add fields, with
-defaults, and neither rename nor remove one.
+defaults, and neither rename nor remove one. The file is one JSON object, of which only `format`,
+`version`, `host` and `driver` are needed, so a machine can be described by hand:
+
+    {"format": "gpuprofile-doctor", "version": 1, "host": {"system": "windows"},
+     "driver": {"state": "works", "version": "537.13"},
+     "cards": [{"vendor": "nvidia", "index": 0, "name": "RTX 4060", "capability": [8, 9]}],
+     "builds": [{"framework": "torch", "version": "2.6.0+cpu", "backend": "cpu"}]}
 """
 
 from typing import Literal, NamedTuple

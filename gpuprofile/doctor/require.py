@@ -1,4 +1,8 @@
-"""`require`: doctor's checks, made before a program starts or as it imports a framework."""
+"""`require`: doctor's checks, made before a program starts or as it imports a GPU package.
+
+An error that still leaves the program a card does not stop it. Nor does memory that its own job has, or a
+foreign mask that is empty or `-1`, which marks a CPU-only worker.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
