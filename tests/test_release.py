@@ -82,7 +82,8 @@ def test_stores_projects_pins_and_saved_facts_keep_their_meaning(world, upgrade)
     assert world.run("sh", "-c", activate, env={"CONDA_PREFIX": conda}).stdout == "1\n"
     assert holds_all_of(world.json("list"), listed)
     replayed = world.json("doctor", "--from", "facts.json", status=None)
-    assert [each["code"] for each in replayed["findings"]] == [each["code"] for each in report["findings"]]
+    codes = [each["code"] for each in report["findings"]]
+    assert [each["code"] for each in replayed["findings"]] == [*codes, "not-known"]  # it has no GPU package
     assert report["findings"]
 
 

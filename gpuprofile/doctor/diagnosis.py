@@ -17,7 +17,7 @@ from gpuprofile.doctor.checks import (
     running,
     scripts,
 )
-from gpuprofile.doctor.facts import Build, Facts
+from gpuprofile.doctor.facts import Build, Facts, Script
 from gpuprofile.doctor.findings import CODES, USE_CPU, Finding, Remedy, not_known
 from gpuprofile.doctor.scene import Scene, scene_of
 
@@ -88,6 +88,11 @@ def chain(scene: Scene) -> Iterator[Finding]:
     if scene.vendor == "amd" and host.wsl and not scene.cards:
         yield from of_build(*_INSTALL, amd.on_wsl, running.probe)
         return
+    is_unlisted = scene.vendor == "amd" and host.system == "windows"
+    if build and not scene.cards and (is_unlisted or build.backend in ("directml", "other")):
+        yield from packages.directml(scene)
+        yield from of_build(*_INSTALL, packages.unlisted_card, running.probe)
+        return
     for check in (*(_NVIDIA if scene.vendor == "nvidia" else _OTHER_VENDORS), *_MASKS):
         yield from check(scene)
     yield from of_build(*_INSTALL, builds.windows)
@@ -111,16 +116,21 @@ def _up_to_the_cause(scene: Scene) -> Iterator[Finding]:
 
 
 def examined(facts: Facts) -> tuple[Build, ...]:
-    """The GPU packages that the script imports, and what they are built on. If it is seen to import none, all."""
-    script = facts.script
-    installed = [build.framework for build in facts.builds]
-    wanted = (
-        {*script.frameworks, *(name for name in script.imports if name in installed)} if script else set()
+    """The GPU packages that the script imports, and what they are built on. If it shows no sign, all."""
+    script = facts.script or Script("")
+    imported = [build for build in facts.builds if build.framework in script.imports]
+    if not (script.frameworks or any(_is_wanted_on_gpu(script, build) for build in imported)):
+        return facts.builds
+    bases = [build.built_on.framework for build in imported if build.built_on]
+    return tuple(
+        build
+        for build in facts.builds
+        if build in imported or build.framework in (*script.frameworks, *bases)
     )
-    wanted |= {
-        build.built_on.framework for build in facts.builds if build.framework in wanted and build.built_on
-    }
-    return tuple(build for build in facts.builds if build.framework in wanted or not wanted)
+
+
+def _is_wanted_on_gpu(script: Script, build: Build) -> bool:
+    return not build.optional and (build.framework in script.asks or not is_mostly_cpu(build))
 
 
 def is_mostly_cpu(build: Build) -> bool:
@@ -131,8 +141,10 @@ def is_mostly_cpu(build: Build) -> bool:
 
 def _is_bystander(facts: Facts, build: Build) -> bool:
     """Whether the GPU is probably not wanted of it, so that what it lacks is only worth a note."""
-    if not is_mostly_cpu(build) or (facts.script and build.framework in facts.script.asks):
-        return build.optional
+    if _is_wanted_on_gpu(facts.script or Script(""), build):
+        return False
+    if build.optional or (facts.script and facts.script.imports and build.backend != "cpu"):
+        return True
     others = (other for other in examined(facts) if other != build and not other.optional)
     return any(other.architectures or not is_mostly_cpu(other) for other in others)
 

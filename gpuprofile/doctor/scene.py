@@ -1,5 +1,6 @@
 """The facts as one framework meets them: whose cards it would drive, and which of those it sees."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -61,7 +62,8 @@ def all_cards(facts: Facts) -> tuple[Card, ...]:
 
 def scene_of(facts: Facts, build: Build | None = None) -> Scene:
     cards = all_cards(facts)
-    vendor = _vendor(facts, cards, VENDOR_OF.get(build.backend) if build else None, build is not None)
+    backend = (build.backend or (build.built_on.backend if build.built_on else None)) if build else None
+    vendor = _vendor(facts, cards, VENDOR_OF.get(backend), build is not None)
     own = tuple(card for card in cards if card.vendor == vendor)
     return Scene(facts, vendor, own, tables.completed(build) if build else None)
 
@@ -75,7 +77,9 @@ def _vendor(facts: Facts, cards: tuple[Card, ...], built_for: str | None, has_bu
         return chosen[0].vendor
     if built_for not in (None, "nvidia") and built_for in [c.vendor for c in cards] + [d.vendor for d in bus]:
         return str(built_for)
-    others = [card.vendor for card in cards if not card.integrated]
+    others = [
+        card.vendor for card in cards if not card.integrated or target_of(card) in tables.ROCM["first_rocm"]
+    ]
     if built_for == "amd" and facts.host.wsl and not inventory.of("nvidia"):  # WSL shows no AMD device
         return "amd"
     if inventory.of("nvidia") or inventory.nvidia_on_bus:
@@ -86,6 +90,12 @@ def _vendor(facts: Facts, cards: tuple[Card, ...], built_for: str | None, has_bu
         listed = {card.pci for card in cards}
         others += [device.vendor for device in bus if device.pci not in (*listed, INTEGRATED_AT)]
     return next(iter(others + [card.vendor for card in cards if not has_build]), "nvidia")
+
+
+def target_of(card: Card) -> str | None:
+    """`gfx1100`, for an AMD card."""
+    match = re.search(r"gfx[0-9]{1,2}[0-9a-f]{2}\b", card.name or "")
+    return match[0] if match else None
 
 
 def named(card: Card) -> str:

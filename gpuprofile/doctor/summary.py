@@ -41,10 +41,8 @@ def summary(facts: Facts) -> list[tuple[str, str]]:
         rows.append(("choice", ", by ".join(lines(setting.device, setting.origin))))
     if facts.process:
         rows.append(("process", ", ".join(lines(f"pid {facts.process.pid}", facts.process.program))))
-        rows += [
-            ("uses", process.uses(facts, facts.process)),
-            ("because", process.because(facts, facts.process)),
-        ]
+        told = {"sees": process.sees, "uses": process.uses, "because": process.because}
+        rows += [(label, tell(facts, facts.process)) for label, tell in told.items()]
     if not facts.process or facts.process.is_python:
         described = lines(
             python.version and tables.dotted(python.version), python.executable, python.chosen_as
@@ -63,7 +61,8 @@ def _coverage(facts: Facts) -> list[tuple[str, str]]:
     builds = examined(facts)
     titles = ", ".join(build.row.title for build in builds)
     checked = lines(
-        "the machine" if facts.host.system == "macos" else "the cards, the driver, the masks",
+        "the machine" if facts.host.system == "macos" else "the cards, the driver",
+        facts.host.system != "macos" and (not facts.process or facts.process.is_readable) and "the masks",
         titles and f"this Python's {titles}",
         facts.script and "the script",
     )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpuprofile.doctor import saved
 from gpuprofile.doctor.diagnosis import diagnose
-from gpuprofile.doctor.facts import BusCard, Host, Library, Script, Setting, Step
+from gpuprofile.doctor.facts import Base, BusCard, Host, Library, Running, Script, Setting, Step
 from gpuprofile.doctor.findings import CODES
 from gpuprofile.doctor.summary import summary
 from gpuprofile.errors import FileError
@@ -152,7 +152,19 @@ def document(tmp_path_factory):
         card(1, (6, 1), "GTX"),
         host=Host(bus=(BusCard("nvidia"),)),
         setting=Setting("mask", variables={MASK: "0"}, stored="gpu:1"),
-        builds=(build("tensorflow", "2.10.0", "11.2", libraries=libraries), build("torch", "2.8.0", "12.8")),
+        builds=(
+            build("tensorflow", "2.10.0", "11.2", libraries=libraries),
+            build("torch", "2.8.0", "12.8"),
+            build("ctranslate2", "4.4.0", "12", libraries=libraries),
+            build(
+                "bitsandbytes",
+                "0.46.0",
+                "12.9",
+                built_on=Base("torch", "2.8.0", "cuda", "12.8"),
+                variants=("12.8",),
+            ),
+        ),
+        process=Running(7, masks={MASK: "0"}, kept="gpu:0", kept_source="user"),
         script=Script("a.py", (Step("mask", 1, mask="1"), Step("device", 2, index=1, inherits=True))),
     )
     path = tmp_path_factory.mktemp("saved") / "facts.json"

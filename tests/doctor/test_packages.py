@@ -201,6 +201,7 @@ def test_what_most_people_run_on_the_cpu_is_a_note_until_the_gpu_is_asked_of_it(
     site.torch()
     report = site.report(f"import torch, {name}")
     assert (report.codes, report.findings[0]["code"]) == ([], code)
+    assert site.report(f"import transformers, {name}").codes == []
     site.report(f"import torch, {name}\n{asking}").only(code, phrase)
 
 

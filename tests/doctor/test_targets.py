@@ -90,6 +90,7 @@ def test_a_process_is_explained_by_how_it_was_started(clinic):
     world.edit_machine("gpu 1", compute_processes=f"{masked.pid}:2048")
     rows = summary_of(world, "--pid", masked.pid)
     assert rows["uses"] == "gpu:1 (NVIDIA GeForce RTX 4090), 2 GiB"
+    assert rows["sees"] == "gpu:1 (NVIDIA GeForce RTX 4090)"
     assert rows["because"] == f"it was started with {MASK}=1, which gpuprofile did not set"
     rows = summary_of(world, "--pid", hooked.pid)
     assert ("gpu:0" in rows["because"], "project/.gpuprofile.toml" in rows["because"], "PyTorch" in rows) == (

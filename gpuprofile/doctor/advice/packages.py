@@ -75,9 +75,8 @@ def nvidias_packages(libraries: Sequence[Library], cuda: str | None) -> list[str
     wanted = []
     for library in libraries:
         match = re.match(r"(?:lib)?(npp|[a-zA-Z]+)\D*(?:64_)?(\d*)", library.name)
-        assert match
-        part, major = match[1], major_of(cuda) or "12"
+        (part, number), major = match.groups() if match else ("", ""), major_of(cuda) or "12"
         name = f"nvidia-{tables.CUDA['pip_names'].get(part, part).lower()}"
         suffix = f"-cu{major}" if int(major) < 13 or part in ("cudnn", "nccl") else ""
-        wanted.append(name + suffix + (f"=={match[2]}.*" if part == "cudnn" else ""))
+        wanted.append(name + suffix + (f"=={number}.*" if part == "cudnn" else ""))
     return list(dict.fromkeys(wanted))

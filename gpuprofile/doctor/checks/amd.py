@@ -8,16 +8,11 @@ from gpuprofile.doctor.advice import releases
 from gpuprofile.doctor.advice.commands import set_variable, unset_variable, word
 from gpuprofile.doctor.facts import Build
 from gpuprofile.doctor.findings import TRY_IT, USE_CPU, Finding, Remedy, lines, not_known
-from gpuprofile.doctor.scene import Scene, named, use
+from gpuprofile.doctor.scene import Scene, named, target_of, use
 from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.cards import Card
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-
-
-def target_of(card: Card) -> str | None:
-    match = re.search(r"gfx[0-9]{1,2}[0-9a-f]{2}\b", card.name or "")
-    return match[0] if match else None
 
 
 def _target_for(version: str) -> str | None:
@@ -59,7 +54,13 @@ def integrated_first(scene: Scene) -> Iterator[Finding]:
 
 def code(scene: Scene, build: Build) -> Iterator[Finding]:
     cards = [card for card in scene.visible if not card.integrated] or scene.visible
-    if build.backend != "rocm" or scene.vendor != "amd" or not cards or scene.has_run_on_gpu:
+    if (
+        build.backend != "rocm"
+        or scene.vendor != "amd"
+        or not cards
+        or scene.has_run_on_gpu
+        or build.built_on
+    ):
         return
     host, own, targets = scene.facts.host, target_of(cards[0]), targets_of(build)
     override = scene.facts.setting.variables.get(OVERRIDE)
@@ -113,7 +114,7 @@ def _no_code(scene: Scene, build: Build, card: Card, own: str, targets: Sequence
 def on_wsl(scene: Scene, build: Build) -> Iterator[Finding]:
     """WSL shows no AMD device, only /dev/dxg, which AMD's runtime for WSL alone can use."""
     host = scene.facts.host
-    if scene.has_run_on_gpu:
+    if scene.has_run_on_gpu or build.built_on:
         return
     if not any(file.path == "/dev/dxg" for file in host.device_files):
         remedy = Remedy("use WSL 2, with AMD's driver for WSL in Windows", "wsl.exe --update")

@@ -8,7 +8,7 @@ from gpuprofile.doctor.advice import packages as advice
 from gpuprofile.doctor.advice.commands import unset_variable
 from gpuprofile.doctor.advice.managers import Change, installing
 from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, Base, Build
-from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
+from gpuprofile.doctor.findings import TRY_IT, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene
 from gpuprofile.doctor.tables import dotted, major_of, numbers
 
@@ -130,6 +130,12 @@ def variant(scene: Scene, build: Build) -> Iterator[Finding]:
         (f"it has binaries for CUDA {', '.join(build.variants)}",),
         remedy,
     )
+
+
+def unlisted_card(scene: Scene, build: Build) -> Iterator[Finding]:
+    """DirectML, Vulkan and ROCm for Windows reach cards that doctor cannot list."""
+    if not scene.has_run_on_gpu:
+        yield not_known(f"which GPU {build.title} finds here is not known; {TRY_IT}")
 
 
 def directml(scene: Scene) -> Iterator[Finding]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from gpuprofile.doctor.advice.commands import word
+from gpuprofile.doctor.checks.masks import cards_of
 from gpuprofile.doctor.facts import Facts, Running
 from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
-from gpuprofile.doctor.scene import Scene, all_cards, named
+from gpuprofile.doctor.scene import Scene, all_cards, named, scene_of
 from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.matching import listing
@@ -16,6 +17,22 @@ from gpuprofile.startup import ORDER
 def _used(facts: Facts, process: Running) -> dict[Card, int | None]:
     cards = all_cards(facts)
     return {card: each.memory for card in cards for each in card.processes or () if each.pid == process.pid}
+
+
+def _given(scene: Scene, process: Running) -> list[Card]:
+    """A hook changes a Python's masks after its start, where they cannot be read."""
+    if not process.has_hook:
+        return scene.seen_under(process.masks)
+    if process.kept and process.kept != scene.facts.setting.device:
+        return cards_of(scene, process.kept) or []
+    return [] if scene.on_cpu else scene.visible
+
+
+def sees(facts: Facts, process: Running) -> str:
+    scene = scene_of(facts)
+    if not process.is_readable or (process.has_hook and scene.will_pick):
+        return "the card that auto picks" if process.is_readable else "not known"
+    return listing(_given(scene, process)) or "no card"
 
 
 def uses(facts: Facts, process: Running) -> str:
@@ -54,8 +71,9 @@ def check(scene: Scene, process: Running) -> Iterator[Finding]:
             remedy=Remedy("run doctor as that user", f"sudo gpuprofile doctor --pid {process.pid}")
         )
         return
-    wanted = [] if scene.on_cpu else scene.visible
-    given = wanted if process.has_hook else scene.seen_under(process.masks)
+    if not process.is_python:
+        yield not_known(f"{who} is not a Python, so how it is built was not checked")
+    wanted, given = [] if scene.on_cpu else scene.visible, _given(scene, process)
     chosen = setting.device not in (None, "unmanaged") and not scene.will_pick
     stray = [card for card in _used(facts, process) if card.vendor == scene.vendor and card not in given]
     if process.kept and process.kept != setting.device:
