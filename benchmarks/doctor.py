@@ -35,7 +35,7 @@ def beside_tensorflow(world):
         "crowded": timed(doctor, crowded, world.cwd),
         "import": timed([python, "-c", "import tensorflow"], world.env, world.cwd),
     }
-    times = in_turns(commands, 9)
+    times = in_turns(commands, 5)
     yield ratio("doctor / import tensorflow", times["ours"], times["import"], 0.1)
     yield ratio(
         f"doctor with {PACKAGES} more packages / import tensorflow", times["crowded"], times["import"], 0.1

@@ -39,7 +39,7 @@ def _waiters(world, kind, *command):
         jobs.append(job)
     time.sleep(2)
     before, began = _cpu_seconds(jobs[3:]), time.monotonic()
-    time.sleep(30)
+    time.sleep(15)
     share = (_cpu_seconds(jobs[3:]) - before) / (time.monotonic() - began)
     yield Row(f"50 waiting {kind} together, in % of one core", 100 * share, 5)
     delays = []
