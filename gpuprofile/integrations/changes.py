@@ -10,7 +10,17 @@ from typing import NamedTuple, Protocol
 
 from gpuprofile.errors import FileError, GpuProfileError
 from gpuprofile.integrations.manifest import Manifest
-from gpuprofile.integrations.undo import BEGIN, END, HEAD_MARKERS, digest, find_block, is_ours, without_head
+from gpuprofile.integrations.undo import (
+    BEGIN,
+    END,
+    HEAD_MARKERS,
+    digest,
+    find_block,
+    is_ours,
+    rewrite,
+    users_lines,
+    without_head,
+)
 from gpuprofile.textfile import Style, decode, tilde, write_error, write_file
 
 Problems = list[GpuProfileError]
@@ -79,7 +89,10 @@ class Block(NamedTuple):
     wide_ok: bool = False  # only PowerShell reads UTF-16
     head: str = ""  # lines for the top of the file, which may return before its end
 
-    def _edit(self) -> _Edit:
+    def _earlier(self, manifest: Manifest) -> bytes:
+        return bytes.fromhex((manifest.find(self.place) or {}).get("added", ""))
+
+    def _edit(self, manifest: Manifest) -> _Edit:
         old = current_bytes(self.place)
         data = without_head(old or b"")
         text, style = decode(data, str(self.place))
@@ -102,27 +115,29 @@ class Block(NamedTuple):
         if not span and text and not text.endswith("\n"):
             added = style.encode("\n") + added
         start, end = span or (len(data), len(data))
-        new = data[:start] + added + data[end:]
+        theirs = users_lines(data[start:end], style.encoding, self._earlier(manifest))
+        new = data[:start] + added + theirs + data[end:]
         if self.head:
             head = style.encode(f"\n{self.head}\n".join(HEAD_MARKERS) + "\n")
             new = style.mark + head + new[len(style.mark) :]
         return _Edit(old, new, added, style)
 
     def is_needed(self, manifest: Manifest) -> bool:
-        edit = self._edit()
+        edit = self._edit(manifest)
         return edit.old != edit.new or not manifest.find(self.place)
 
     def make(self, manifest: Manifest) -> None:
-        old, new, added, style = self._edit()
-        earlier = bytes.fromhex((manifest.find(self.place) or {}).get("added", ""))
+        old, new, added, style = self._edit(manifest)
         line_end = style.encode("\n")
-        if earlier.startswith(line_end) and not added.startswith(line_end):
+        if self._earlier(manifest).startswith(line_end) and not added.startswith(line_end):
             added = line_end + added
         with manifest.changing(
             "block", self.place, added=added.hex(), encoding=style.encoding, created=old is None
         ):
-            if new != old:
+            if old is None:
                 write_file(self.place, new)
+            elif new != old:
+                rewrite(str(self.place), new)
 
 
 def _one_a_place(changes: Iterable[Change]) -> Iterable[Change]:

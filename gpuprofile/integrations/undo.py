@@ -25,6 +25,8 @@ HEAD_MARKERS = ("# >>> gpuprofile, first >>>", "# <<< gpuprofile, first <<<")
 MANIFEST = "manifest.json"
 SCRIPT = "undo.py"
 HOOK_HEAD = b"# Made from gpuprofile"
+# Every line that any release has put into a block first tests that gpuprofile is still there.
+GUARDED = r"(\[ -x|Test-Path -LiteralPath) .*gpuprofile"
 TEMPORARY = r"\.gpuprofile-[0-9a-f]{8}\.tmp"
 
 
@@ -40,10 +42,11 @@ def read(path: str) -> bytes | None:
 
 
 def rewrite(path: str, data: bytes) -> None:
+    """Atomically, but for a file with hard links: a new file would leave its other names behind."""
     target = os.path.realpath(path)
     old = os.stat(target)
     temporary = os.path.join(os.path.dirname(target), f".gpuprofile-{os.urandom(4).hex()}.tmp")
-    if not old.st_mode & 0o222:
+    if not (old.st_mode & 0o222 and os.access(target, os.W_OK)):
         raise PermissionError(13, "it is read-only")
     try:
         with open(temporary, "xb") as file:
@@ -51,9 +54,15 @@ def rewrite(path: str, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(AttributeError, PermissionError):
-            os.chown(temporary, old.st_uid, old.st_gid)
-        os.replace(temporary, target)
+        if old.st_nlink > 1:
+            os.unlink(temporary)  # it has shown that the disk has room
+            with open(target, "r+b") as linked:
+                linked.write(data)
+                linked.truncate()
+        else:
+            with contextlib.suppress(AttributeError, PermissionError):
+                os.chown(temporary, old.st_uid, old.st_gid)
+            os.replace(temporary, target)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
@@ -108,6 +117,14 @@ def find_block(data: bytes, encoding: str, markers: tuple[str, str] = MARKERS) -
     return start, end
 
 
+def users_lines(block: bytes, encoding: str, added: bytes) -> bytes:
+    """Those that have been typed between our markers since we `added` the block."""
+    ours = added.decode(encoding, "replace").splitlines()
+    inside = block.decode(encoding, "surrogateescape").splitlines(keepends=True)[1:-1]
+    theirs = [line for line in inside if line.strip() not in ours and not re.search(GUARDED, line)]
+    return "".join(theirs).encode(encoding, "surrogateescape")
+
+
 def without_head(data: bytes) -> bytes:
     start, end = find_block(data, "utf-8", HEAD_MARKERS) or (0, 0)
     return data[:start] + data[end:]
@@ -117,12 +134,10 @@ def undo_block(entry: dict[str, Any]) -> None:
     data, added = read(entry["path"]), bytes.fromhex(entry["added"])
     if data is None:
         return
-    if data.endswith(added):  # with the line end that we may have put before it
-        rest = data[: -len(added)]
-    else:
-        spans = [find_block(data, encoding) for encoding in (entry["encoding"], "utf-8", "utf-16-le")]
-        start, end = next(filter(None, spans), (0, 0))
-        rest = data[:start] + data[end:]
+    rest = data[: -len(added)] if data.endswith(added) else data  # with any line end that we put before it
+    for encoding in (entry["encoding"], "utf-8", "utf-16-le"):  # it may have been saved in another since
+        start, end = find_block(rest, encoding) or (0, 0)
+        rest = rest[:start] + users_lines(rest[start:end], encoding, added) + rest[end:]
     rest = without_head(rest)
     if entry["created"] and not rest:
         os.unlink(os.path.realpath(entry["path"]))
@@ -221,7 +236,7 @@ def undo(entries: list[dict[str, Any]], say: Callable[[str], None]) -> list[dict
             else:
                 say(f"{entry['path']} has been edited since setup wrote it, so it stays")
         except (OSError, KeyError) as error:
-            reason = getattr(error, "strerror", None) or "it needs a newer gpuprofile"
+            reason = error.strerror or error if isinstance(error, OSError) else "it needs a newer gpuprofile"
             say(f"cannot restore {entry['path']}: {reason}")
             failed.insert(0, entry)
     return failed

@@ -108,6 +108,16 @@ def test_edits_made_since_are_kept_and_a_symlink_stays_one(world):
     assert ((world.home / ".bashrc").is_symlink(), real.read_text()) == (True, "# above\n# first\n# below\n")
 
 
+def test_lines_typed_inside_the_block_are_kept_and_a_hard_link_stays_one(world):
+    real, end = world.write(world.home / "dotfiles/bashrc", "# first\n"), "# <<< gpuprofile <<<\n"
+    (world.home / ".bashrc").hardlink_to(real)
+    for line, options in (("", []), ("alias gp=gpuprofile\n", []), ("export A=1\n", ["--remove"])):
+        real.write_text(real.read_text().replace(end, line + end))
+        world.gp("setup", "--yes", *options)
+        assert real.samefile(world.home / ".bashrc")
+    assert real.read_text() == "# first\nexport A=1\nalias gp=gpuprofile\n"
+
+
 @pytest.mark.rigs
 def test_a_powershell_profile_in_utf_16_stays_in_it(world):
     prepare(world, "pwsh")
