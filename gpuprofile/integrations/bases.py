@@ -11,6 +11,8 @@ from gpuprofile.integrations.run_reach import FOLDER
 from gpuprofile.startup import USER
 
 HOOK_HEAD = "# Made from gpuprofile"
+COPY = "_gpuprofile_hook"
+PARTS = f"{COPY}_parts"
 SYSTEM_PLACES = (
     "/usr",
     "/opt",
@@ -108,8 +110,8 @@ def is_copy(module: Path) -> bool:
 
 
 def is_live(module: Path) -> bool:
-    """Whether it is a copy of the hook, and the gpuprofile that it calls is still installed."""
-    if not is_copy(module):
+    """Whether it is a whole copy of the hook, and the gpuprofile that it calls is still installed."""
+    if not (is_copy(module) and os.path.isdir(module.with_name(PARTS))):
         return False
     call = text_of(module).rpartition("start(")[2].partition("\n")[0]
     paths = [word[1:-1] for word in re.findall(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", call)]

@@ -21,7 +21,16 @@ from gpuprofile.integrations.rc_files import startup_files
 from gpuprofile.textfile import tilde
 
 SETUP = "gpuprofile setup"
-WORD = re.compile(r"""(?:'[^']*'|"[^"(`]*"|\\.|[^\s"'(`\\])+""")  # of a shell, also inside "$(...)"
+# Patterns over a shell's start-up file. A word may also stand inside "$(...)".
+WORD = r"""(?:'[^']*'|"(?:\\.|[^"(`\\])*"|\\.|[^\s"'(`\\])+"""
+EVALUATES = r"(?i)\b(eval|source|Invoke-Expression|iex)\b|\. +<\("
+NEVER_RUN = "(?ms)" + "|".join(
+    [
+        r"^if false\b.*?\b(?:fi|end|else)$",
+        r"""^:\s*<<\W*(\w+).*?^\1$|^: '.*?'$|^<#.*?#>""",  # ways to comment out several lines
+        r"^(?:return\b|exit\b|exec [^\d<>&{]).*\Z",  # where it is not indented, it has no condition
+    ]
+)
 
 
 class Miss(NamedTuple):
@@ -81,13 +90,13 @@ def _add_pythons(coverage: Coverage, pythons: list[Interpreter]) -> None:
             coverage.misses.append(Miss(python.label))
 
 
-def _loads_hook(path: Path, shell: str) -> bool:
-    """A line calls `init` before any comment, of a gpuprofile that is still there."""
+def _loads_hook(text: str, shell: str) -> bool:
+    """A line evaluates what `init` prints, before any comment, of a gpuprofile that is still there."""
     call = f" init {'pwsh' if shell == 'powershell' else shell}"
-    for line in text_of(path, limit=1 << 20).splitlines():
+    for line in text.splitlines():
         before, is_called, _ = line[:10_000].partition(call)
-        words = WORD.findall(before) if is_called else []
-        if not words or any(word.startswith("#") for word in words):
+        words = re.findall(WORD, before) if is_called and re.search(EVALUATES, line) else []
+        if not words or words[0] == "alias" or any(word.startswith("#") for word in words):
             continue
         program = words[-1].strip("'") if "pwsh" in call else "".join(shlex.split(words[-1]))
         if "gpuprofile" in program and shutil.which(os.path.expandvars(os.path.expanduser(program))):
@@ -97,8 +106,13 @@ def _loads_hook(path: Path, shell: str) -> bool:
 
 def _add_shells(coverage: Coverage) -> None:
     shells: dict[str, bool] = {}
+    passed_over: dict[str, Path] = {}  # setup cannot mend these
     for name, path in (*startup_files(system=False).items(), *startup_files(system=True).items()):
-        shells[name] = not blocking_policy(name) and (shells.get(name) or _loads_hook(path, name))
+        text = text_of(path, limit=1 << 20)
+        loads = _loads_hook(re.sub(NEVER_RUN, "", text), name)
+        shells[name] = not blocking_policy(name) and (shells.get(name) or loads)
+        if not loads and _loads_hook(text, name):
+            passed_over[name] = path
     calling, _ = calling_shell() or ("", 0)
     live, _ = hooked_shell() or ("", 0)
     if live and not shells.get(live):
@@ -106,10 +120,12 @@ def _add_shells(coverage: Coverage) -> None:
     elif not live and shells.get(calling) and os.isatty(0):  # it was opened before setup
         coverage.misses.append(Miss(f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
     coverage.reaches.extend(name for name, reached in shells.items() if reached)
-    if missed := [
-        f"a new {name}" if name == live else name for name, reached in shells.items() if not reached
-    ]:
-        coverage.misses.append(Miss(", ".join(missed)))
+    missed = {name: f"a new {name}" if name == live else name for name in shells if not shells[name]}
+    for name, path in passed_over.items():
+        if label := missed.pop(name, None):
+            coverage.misses.append(Miss(f"{label}, which never gets to the hook", f"$EDITOR {tilde(path)}"))
+    if missed:
+        coverage.misses.append(Miss(", ".join(missed.values())))
 
 
 def _add_exports(coverage: Coverage, manifests: list[Manifest], machine: Machine) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuprofile.errors import FileError
 from gpuprofile.integrations.bases import (
+    COPY,
     Base,
     base_of,
     is_live,
@@ -23,16 +24,10 @@ from gpuprofile.textfile import tilde
 # From 3.18 a .pth file may no longer import, and the .start files of 3.15 take 1.7 times a bare start.
 OLDEST, NEWEST = (3, 7), (3, 17)
 OWN_PTH = "gpuprofile.pth"
-COPY = "_gpuprofile_hook"
 COPY_PTH = "gpuprofile-hook.pth"
 PATIENCE = 20
-SITE_PARENTS = (
-    "local/lib/{}",
-    "local/lib64/{}",
-    "lib/{}",
-    "lib64/{}",
-    "lib/python3",
-)  # with Debian's and Fedora's
+# With Debian's and Fedora's.
+SITE_PARENTS = ("local/lib/{}", "local/lib64/{}", "lib/{}", "lib64/{}", "lib/python3")
 
 # It also runs on Python 2, which is then refused by name. The working folder is kept off its path.
 PROBE = """

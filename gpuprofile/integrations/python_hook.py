@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuprofile.errors import FileError
-from gpuprofile.integrations.bases import Base, is_copy, is_writable, stays_inside
+from gpuprofile.integrations.bases import COPY, PARTS, Base, is_copy, is_writable, stays_inside
 from gpuprofile.integrations.changes import current_bytes
-from gpuprofile.integrations.interpreters import COPY, COPY_PTH, NEWEST, OLDEST, PATIENCE, Interpreter
+from gpuprofile.integrations.interpreters import COPY_PTH, NEWEST, OLDEST, PATIENCE, Interpreter
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Manifest, missing_folders
 from gpuprofile.startup import USER
 from gpuprofile.startup.copying import AS_A_MODULE, AS_SITECUSTOMIZE, Copy, copy_as
 from gpuprofile.textfile import tilde, write_file
 
-PARTS = f"{COPY}_parts"
 MEANWHILE = "gpuprofile run and the shell hook reach it meanwhile"
 
 

@@ -100,8 +100,8 @@ def services_in(manifest: Manifest) -> list[Service]:
     return [service for service in services if service.unit]
 
 
-def own_variables(service: Service) -> dict[str, str]:
-    """What its unit and its other drop-ins set."""
+def _own_settings(service: Service) -> str:
+    """Its unit and its other drop-ins, in the order that systemd reads them."""
     drop_ins = {
         path.name: path
         for folder in service.folders[::-1]
@@ -109,13 +109,21 @@ def own_variables(service: Service) -> dict[str, str]:
     }
     files = [service.unit, *(path for name, path in sorted(drop_ins.items()) if name != login_linux.NAME)]
     lines = [line for path in files if path for line in text_of(path).splitlines()]
-    text = "\n".join(lines).replace("\\\n", " ")
-    pairs: list[str] = []
-    for line in re.findall(r"(?m)^\s*Environment\s*=(.*)", text):
+    return "\n".join(lines).replace("\\\n", " ")
+
+
+def _listed(setting: str, text: str) -> list[str]:
+    """The words of all its lines. An empty line starts the list anew."""
+    words: list[str] = []
+    for line in re.findall(rf"(?m)^\s*{setting}\s*=(.*)", text):
         with contextlib.suppress(ValueError):  # systemd, too, passes over a line with an open quote
-            pairs = [*pairs, *shlex.split(line)] if line.strip() else []
+            words = [*words, *shlex.split(line)] if line.strip() else []
+    return words
+
+
+def _own_variables(service: Service, text: str) -> dict[str, str]:
     variables = {} if service.of_system else login_linux.existing(system=False)
-    variables |= dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+    variables |= dict(pair.split("=", 1) for pair in _listed("Environment", text) if "=" in pair)
     for path in re.findall(r"(?m)^\s*EnvironmentFile\s*=\s*-?(.+)", text):
         path = path.strip().replace("%h", str(Path.home()))
         variables.update(
@@ -134,7 +142,8 @@ def _without_vulkan(plan: Plan) -> Plan:
 
 def service_export(service: Service, system: bool, machine: Machine) -> Export:
     is_ollama = "ollama" in service.name or "/ollama " in text_of(service.unit or Path())
-    theirs = own_variables(service)
+    settings = _own_settings(service)
+    theirs = _own_variables(service, settings)
     outcome = default_outcome(theirs, system, machine, _without_vulkan if is_ollama else lambda plan: plan)
     variables = {name: value for name, value in outcome.changes.items() if value is not None}
     if service.of_system and not system:
@@ -153,6 +162,11 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
         notes.append(
             f"No default limits the cards of {service.name} yet (try: gpuprofile set default gpu:0{option})"
         )
+    elif unset := [
+        name for name in _listed("UnsetEnvironment", settings) if name in MASKS and name in variables
+    ]:
+        notes.append(f"The {subject} never gets {unset[0]}: its own files have it under UnsetEnvironment.")
+        holds = False
     elif (
         is_ollama
         and len(machine.inventory.cards) > 1

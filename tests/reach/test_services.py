@@ -77,6 +77,9 @@ def test_a_service_claims_no_card_and_keeps_a_mask_of_its_own(world, unit):
     )
     assert "keeps the mask" in world.gp("set", "default", "gpu:1").stderr
     assert started(world)[MASK] == "0"
+    world.write(unit.with_suffix(".service.d") / "10-mine.conf", f"[Service]\nUnsetEnvironment=A {MASK}\n")
+    assert "never gets" in world.gp("set", "default", "gpu:0").stderr
+    assert list(missed(world)) == ["service ollama, which the default does not bind"]
 
 
 def test_a_service_that_runs_from_before_is_missed_until_it_is_restarted(world, unit):

@@ -263,6 +263,11 @@ def test_status_lists_only_what_would_obey_now(world):
         (f"  # {by_hand}", False),
         (f"true # {by_hand}", False),
         ("echo \\' \" init bash", False),
+        ('eval "a\\" init bash"', False),
+        (f"gpuprofile init bash\nalias hook='{by_hand}'", False),
+        ("exec 3>&1\nif false; then :; fi\nf() {\n  return\n}\n. <(gpuprofile init bash)", True),
+        (f"if false; then\n{by_hand}\nfi\n: <<'OFF'\n{by_hand}\nOFF\nexec zsh\n{by_hand}", False),
     ]:
         world.write(world.home / ".bashrc", line)
         assert ("bash" in reaches()) == loads, line
+    assert "bash, which never gets to the hook: run $EDITOR ~/.bashrc" in world.gp("status").stdout
