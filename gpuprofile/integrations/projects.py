@@ -41,9 +41,7 @@ def project_prefixes(folder: Path) -> dict[Path, Path]:
         is_project = project == folder or names & PROJECT_FILES
         inside = [project / name for name in (*INSIDE, *(PLAINLY_NAMED if is_project else ()))]
         inside += [project / group / name for group in GROUPED_IN for name in listing(str(project / group))]
-        found = dict.fromkeys(inside, project) | {
-            prefix: prefix for prefix in _kept_elsewhere(project, names)
-        }
+        found = dict.fromkeys(inside, project) | _kept_elsewhere(project, names)
         found = {prefix: fence for prefix, fence in found.items() if is_environment(prefix)}
         if found or names & ROOT_FILES or project == Path.home():
             return found
@@ -57,7 +55,7 @@ def scan(top: Path) -> dict[Path, Path]:
         here = Path(folder)
         if is_environment(here):
             found[here] = here
-        found |= {prefix: prefix for prefix in _kept_elsewhere(here, set(files))}
+        found |= _kept_elsewhere(here, set(files))
         passed = NOT_SCANNED | ({"lib", "Lib", "include", "share"} if here in found else set())
         inner[:] = sorted(set(inner) - passed)
     return found
@@ -76,9 +74,15 @@ def telling_places(folder: str, active: list[str]) -> list[str]:
     return [str(place) for place in (*places, _poetry_config())]
 
 
-def _kept_elsewhere(project: Path, names: set[str]) -> Iterator[Path]:
-    for store, pattern in _managers_stores(project, names):  # of Poetry's, the newest Python first
-        yield from sorted(store.glob(pattern), reverse=pattern.endswith("-py*")) if pattern else [store]
+def _kept_elsewhere(project: Path, names: set[str]) -> dict[Path, Path]:
+    """As `project_prefixes`. A cloned repository's poetry.toml may name any path, also one that is too long."""
+    prefixes = []
+    for store, pattern in _managers_stores(project, names):
+        if not pattern:
+            prefixes.append(store)
+        elif os.path.isdir(store):  # of Poetry's, the newest Python first
+            prefixes += sorted(store.glob(pattern), reverse=pattern.endswith("-py*"))
+    return {prefix: prefix.parent for prefix in prefixes}
 
 
 def _managers_stores(project: Path, names: set[str]) -> Iterator[tuple[Path, str]]:

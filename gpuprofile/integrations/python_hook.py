@@ -56,7 +56,8 @@ class PythonHook:
                 f"the hook needs Python {oldest} to {newest}, not {version}", hint="the shell hook reaches it"
             )
         files = {**self.parts, self.module: self.copy.module, **self.starters}
-        self._check_place([*files, *(path.parent / "__pycache__" for path in files)])
+        self._check_place()
+        self._check_links([*files, *(path.parent / "__pycache__" for path in files)])
         missing = missing_folders(self.module)
         folder = missing[0].parent if missing else self.place
         if {path: current_bytes(path) for path in files} == files:
@@ -70,7 +71,7 @@ class PythonHook:
             raise FileError(f"you may not write to {tilde(folder)}", hint=f"{fix}; {MEANWHILE}")
         return True
 
-    def _check_place(self, paths: list[Path]) -> None:
+    def _check_place(self) -> None:
         python = self.python
         if python and python.fence and self.place == python.site:
             if not python.is_inside_fence:
@@ -78,12 +79,14 @@ class PythonHook:
                 raise FileError("a link leads out of it", hint=hint)
             if python.site.stat().st_uid != USER:
                 raise FileError("it belongs to another user", hint=MEANWHILE)
-        self._check_links(paths)
 
     def _check_links(self, paths: list[Path]) -> None:
+        """Even one that stays inside would have us overwrite another file."""
         for path in paths:
-            if not stays_inside(path, self.place):
-                raise FileError(f"a link on the way to {tilde(path)} leads out of it", hint="delete the link")
+            if Path(os.path.realpath(path)) != Path(
+                os.path.realpath(self.place), path.relative_to(self.place)
+            ):
+                raise FileError(f"a link stands on the way to {tilde(path)}", hint="delete the link")
 
     def make(self, manifest: Manifest) -> None:
         """What starts the hook comes last, so that no Python starts on half a copy."""
@@ -136,7 +139,7 @@ class BaseHook(PythonHook):
     def starters(self) -> dict[Path, bytes]:
         return {}
 
-    def _check_place(self, paths: list[Path]) -> None:
+    def _check_place(self) -> None:
         stdlib = self.place.parent
         base = (self.python and self.python.base) or Base(stdlib, stdlib)
         if base.has_foreign_package:
@@ -148,7 +151,6 @@ class BaseHook(PythonHook):
             raise FileError(
                 f"a link on the way to {tilde(self.place)} leads out of it", hint="delete the link"
             )
-        self._check_links(paths)
 
 
 def _base_hook(python: Interpreter, base: Base) -> BaseHook:

@@ -100,6 +100,16 @@ def test_a_cloned_venv_is_never_run_and_leads_no_write_outside(world):
     assert snapshot(outside) == before
 
 
+def test_a_cloned_project_cannot_have_its_own_files_overwritten_or_break_a_command(world, system):
+    world.gp("setup", "--yes")
+    mine = world.write(site_of(make_venv(world.cwd / ".venv", system)) / "mine.py", "mine = 1")
+    mine.with_name("_gpuprofile_hook.py").symlink_to("mine.py")
+    world.write("pyproject.toml", "")
+    world.write("poetry.toml", f'virtualenvs.path = "/{"x" * 300}"')
+    assert "a link stands on the way" in world.gp("use", "cpu").stderr
+    assert mine.read_text() == "mine = 1"
+
+
 def test_a_fifo_in_a_cloned_venv_stalls_nothing(world, system):
     world.gp("setup", "--yes")
     venv = make_venv(world.cwd / ".venv", system)
