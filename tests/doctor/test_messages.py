@@ -39,6 +39,7 @@ def taken(index, size):
 def test_every_spelling_leads_to_its_own_row_and_a_whole_finding():
     values = {"n": "7", "word": "DNN", "torch_namespace": "3c10", "part": "3/9", "index": "5", "needs": "89"}
     values |= {"alone": "", "cuda": "14.1", "library": "libcufft.so.11"}
+    values |= {"equals": ": ", "package": "vllm", "part_name": "_C"}
     assert len(MESSAGES) > 60
     for message in MESSAGES:
         assert (set(message.codes) <= set(CODES), message.weight in WEIGHTS) == (True, True), message

@@ -14,13 +14,16 @@ from gpuprofile.doctor.messages.table import WEIGHTS
 from gpuprofile.doctor.scene import Scene, named, scene_of
 
 _OLDEST_IN_NEW_BUILDS = (8, 0)  # of extensions, which drop cards sooner than the frameworks
+_NEWEST = (10, 0)  # Blackwell, which libraries from before CUDA 12.8 fail on in many ways
 
 # The machines that a row's `on` can name.
 _MACHINES: dict[str, Callable[[Scene], bool]] = {
     "apple": lambda scene: scene.facts.host.system == "macos",
     "container": lambda scene: bool(scene.facts.host.container),
+    "wsl": lambda scene: bool(scene.facts.host.wsl) and not scene.facts.host.container,
     "old-card": lambda scene: bool(_older_than(scene, _OLDEST_IN_NEW_BUILDS)),
     "new-card": lambda scene: bool(scene.visible) and not _older_than(scene, (7, 0)),
+    "newest-card": lambda scene: any((card.capability or ()) >= _NEWEST for card in scene.visible),
 }
 
 

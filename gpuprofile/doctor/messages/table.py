@@ -20,6 +20,9 @@ _VALUES = {
     "n": r"[\d.,]{1,20}",
     "alone": r"(?<![a-z])",  # no letter comes before
     "word": r"\w{0,20}",
+    "equals": r"\W{1,6}",  # what stands between a name and its printed value
+    "package": rf"(?<![a-z])(?:{'|'.join(tables.table('packages'))})",  # a GPU package, as it is imported
+    "part_name": r"(?:_C|_lib|_core|cuda|capi)",  # its compiled part
     "torch_namespace": r"k?\d{1,2}(?:c10|at|torch|caffe2)",
     "part": r"(?P<share>[1-9]\d{0,3})/(?!(?P=share)\b)\d+",  # 20/33, but neither 0/33 nor 33/33
     "index": r"(?P<index>\d{1,4})",  # of a device
