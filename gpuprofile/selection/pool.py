@@ -206,9 +206,7 @@ class CardPool:
             elif why := self._why_busy(card, holders):
                 busy[key] = why
             else:
-                is_booked = bool(
-                    self._policy.in_force(card, now)
-                )  # for this user, so it is no loss to others
+                is_booked = bool(self._policy.in_force(card, now))  # for this user: no loss to others
                 ranks[card] = (card.integrated, len(holders), not is_booked, bool(card.display))
         idle = sorted(
             ranks,
@@ -227,7 +225,8 @@ class CardPool:
         return Survey(terms, [card.key for card in idle], busy, distances, unclaimed)
 
     def _why_busy(self, card: Card, holders: Sequence[Holder]) -> str | None:
-        left = unpromised(card, holders) if holders else None
+        is_packed = holders or (self.slots > 1 and self.min_free and self.choice.memory)
+        left = unpromised(card, holders) if is_packed else None
         if left is not None and left < promise(self.choice, card):
             return f"has only {show_size(max(left, 0))} left to promise"
         if self.parents or self.bounds.job:  # what runs on those cards is this job's own business

@@ -31,6 +31,9 @@ def test_promised_memory_counts_before_it_is_used_and_not_twice_afterwards(serve
     def refusal(memory):
         return server.gp("run", *sharing, memory, "--timeout", "0", "--", "true", status=None).stderr
 
+    beside_others = ["--pool", "gpu:1", "--min-free", "1GiB", "--jobs-per-gpu", "8", "--memory", "40GiB"]
+    refused = server.gp("run", "auto", *beside_others, "--timeout", "0", "--", "true", status=125)
+    assert "left to promise" in refused.stderr
     first = hold(server, *sharing, "50%")
     assert "has only 39.6 GiB left to promise" in refusal("40GiB")
     server.edit_machine("gpu 2", compute_processes=f"{first.pid}:30000", memory_used=30010)
