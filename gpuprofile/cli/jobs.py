@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuprofile.cli.output import Piece, show_json, show_table, tell, warn
 from gpuprofile.cli.parameters import JSON, argument, flag, takes
-from gpuprofile.errors import FileError, UnavailableError
+from gpuprofile.errors import FileError
 from gpuprofile.jobs import control
 from gpuprofile.jobs.records import JobReport, JobState, RecordReport, all_records, find
 from gpuprofile.startup.text import duration
@@ -40,7 +40,7 @@ def jobs(job_id: str | None, everything: bool, as_json: bool) -> None:
         reports = [RecordReport(report.numbered(number), [], report.folder, None) if number else report]
     if as_json:
         show_json({"jobs": [entry for report in reports for entry in _json(report)]})
-    elif not reports:
+    elif not (reports or all_records()):
         tell("You have no jobs here. To start one: gpuprofile run auto --detach -- python train.py")
     else:
         _show(reports, in_full=everything or job_id is not None)
@@ -73,11 +73,11 @@ def _json(report: RecordReport) -> list[dict[str, Any]]:
             "progress": _progress(report) if report.logs and job is report.own else None,
         }
 
-    return [entry(job) for job in [report.own, *report.jobs]]
+    return [entry(job) for job in report.everything]
 
 
 def _show(reports: list[RecordReport], in_full: bool) -> None:
-    ended = [report.own.id for report in reports if all(j.state.is_over for j in [report.own, *report.jobs])]
+    ended = [report.own.id for report in reports if report.is_over]
     hidden = set() if in_full else set(ended[:-MOST_ENDED_SHOWN])
     rows = []
     for report in reports:
@@ -127,13 +127,10 @@ def logs(job_id: str, follow: bool) -> None:
 def cancel(job_ids: list[str]) -> None:
     """Stop a job and all its children, or a whole sweep."""
     for record, number in [find(job_id) for job_id in job_ids]:
-        if not control.affected(record, number):
-            job = record.read().numbered(number)
+        job = record.read().numbered(number)
+        if not control.cancel(record, number):
             tell(f"{job.id} is not running: its state is {job.state.value}.", f" {job.note}")
-        elif control.cancel(record, number):
-            tell(f"Cancelled {record.id_of(number)}.")
+        elif job.state.is_over:
+            tell(f"Stopped what {job.id} had left running. Its state is {job.state.value}.")
         else:
-            raise UnavailableError(
-                f"{record.id} does not answer: what ran was stopped, and the rest is cancelled when it wakes",
-                hint="continue it, if it is stopped",
-            )
+            tell(f"Cancelled {job.id}.")

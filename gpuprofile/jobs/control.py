@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuprofile.errors import FileError
+from gpuprofile.errors import FileError, UnavailableError
+from gpuprofile.jobs.files import drop_inherited_locks
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal
-from gpuprofile.jobs.keeper import Receipt
+from gpuprofile.jobs.keeper import Receipt, stop_jobs
 from gpuprofile.jobs.records import JobRecord, JobReport, JobState, all_records
 from gpuprofile.jobs.stopping import end_jobs
 from gpuprofile.textfile import tilde, write_error, write_file
@@ -40,38 +41,49 @@ def output_of(record: JobRecord, number: int, follow: bool) -> Iterator[bytes]:
         time.sleep(pause)
 
 
-def affected(record: JobRecord, number: int) -> list[JobReport]:
-    """What cancelling would stop."""
-    report = record.read()
-    jobs = [report.numbered(number)] if number else [report.own, *report.jobs]
-    return [job for job in jobs if not job.state.is_over]
-
-
 def cancel(record: JobRecord, number: int) -> bool:
-    """False if the job's sweep does not answer. What ran is stopped all the same, and it obeys when it wakes."""
+    """Stop the job or the sweep, and what it has left running if it has ended. False if there was nothing."""
+    drop_inherited_locks()  # a job that cancels itself would wait for this process
+    jobs = _covered(record, number)
+    if all(job.state.is_over for job in jobs):
+        return _stop(jobs)
     request = record.cancellation(number)
     try:
         request.touch()
     except OSError as error:
-        _stop(affected(record, number))
+        _stop(jobs)
         raise write_error(request, error) from None
     deadline = time.monotonic() + PATIENCE
     while True:
         # The sweep may be starting the job at this instant, so the last look comes after its answer.
         answered = not (request.exists() and record.is_attended())
-        left = affected(record, number)
-        _stop(left)
-        if (answered and not left) or time.monotonic() > deadline:
-            return answered
-        time.sleep(0.05)
+        jobs = _covered(record, number)
+        _stop(jobs)
+        if answered and all(job.state.is_over for job in jobs):
+            return True
+        if time.monotonic() < deadline:
+            time.sleep(0.05)
+        elif answered:
+            raise UnavailableError(
+                f"{record.id_of(number)} was killed, but has not ended",
+                hint="gpuprofile devices: a process may be root's, or stuck in the driver",
+            )
+        else:
+            raise UnavailableError(
+                f"{record.id} does not answer: what ran was stopped, and the rest is cancelled when it wakes",
+                hint="continue it, if it is stopped",
+            )
 
 
-def _stop(jobs: Sequence[JobReport]) -> None:
-    receipts = [Receipt(Path(job.receipt)) for job in jobs if job.state is JobState.RUNNING and job.receipt]
-    receipts = [receipt for receipt in receipts if not receipt.ending()]
-    for receipt in receipts:
-        receipt.mark_cancelled()
-    end_jobs({receipt.job_id for receipt in receipts})
+def _covered(record: JobRecord, number: int) -> list[JobReport]:
+    report = record.read()
+    return [report.numbered(number)] if number else report.everything
+
+
+def _stop(jobs: Sequence[JobReport]) -> bool:
+    """True if any process was left. A job that a sweep has taken over keeps the id on its receipt."""
+    stop_jobs([Receipt(Path(job.receipt)) for job in jobs if job.state is JobState.RUNNING and job.receipt])
+    return end_jobs({os.path.basename(job.receipt) or job.id for job in jobs})
 
 
 class Handover(NamedTuple):
@@ -82,9 +94,9 @@ class Handover(NamedTuple):
 def take_folder(journal: Journal, jobs: Sequence[Job], resume: bool) -> Handover | None:
     """Lock the sweep's folder. Or, to resume a sweep that is running there, hand it the jobs."""
     for _ in range(10):  # a sweep that is just starting or ending has the lock and no record
-        if journal.lock():
+        sweep = _sweep_in(journal.folder)  # first, since the lock goes with a folder that is removed
+        if not sweep and journal.lock():
             return None
-        sweep = _sweep_in(journal.folder)
         if sweep and not resume:
             raise FileError(
                 f"another sweep is using {tilde(journal.folder)}: {sweep.id}",

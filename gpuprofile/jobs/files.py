@@ -21,6 +21,10 @@ def hold_lock(path: Path) -> int | None:
     return None
 
 
+def drop_inherited_locks() -> None:
+    os.closerange(FIRST_DESCRIPTOR, FIRST_DESCRIPTOR + 1024)
+
+
 def is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:

@@ -10,14 +10,14 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gpuprofile.jobs.files import hold_lock, is_held
 from gpuprofile.jobs.run import CommandError
 from gpuprofile.jobs.shell_lines import shell
-from gpuprofile.jobs.stopping import JOB_ID, processes_of
+from gpuprofile.jobs.stopping import JOB_ID, end_jobs, end_processes, heirs_of, processes_of
 from gpuprofile.startup.queue.claims import Claim
 
 # Its standard output tells the job's pid, its standard error is the log, and $0 is the receipt.
@@ -70,8 +70,8 @@ class Receipt:
         runs = bool(processes_of([self.job_id])) if sys.platform == "win32" else is_held(self.path)
         try:
             lines, at = self.path.read_text("latin-1").splitlines()[1:], self.path.stat().st_mtime
-        except FileNotFoundError:
-            return Ending()
+        except FileNotFoundError:  # the sweep's folder may have been removed under the job
+            return None if processes_of([self.job_id]) else Ending()
         if lines and lines[0].isascii() and lines[0].isdigit():
             return Ending(status=int(lines[0]), at=at)
         if runs:
@@ -86,6 +86,16 @@ class Receipt:
     def discard(self) -> None:
         with contextlib.suppress(OSError):
             self.path.unlink()
+
+
+def stop_jobs(receipts: Iterable[Receipt]) -> None:
+    """Cancel those that run, with all that they have started."""
+    running = [receipt for receipt in receipts if not receipt.ending()]
+    for receipt in running:
+        receipt.mark_cancelled()
+    end_jobs({receipt.job_id for receipt in running})
+    # A daemon with a session and an environment of its own can be told only by the lock that it inherited.
+    end_processes(heirs_of({os.path.realpath(receipt.path) for receipt in running if is_held(receipt.path)}))
 
 
 def shell_status(returncode: int) -> int:

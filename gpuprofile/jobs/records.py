@@ -11,10 +11,11 @@ import re
 import shutil
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -65,11 +66,13 @@ class JobReport:
     receipt: str = ""
 
 
-_TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("command", "log", "note", "receipt"), str),
-    **dict.fromkeys(("started", "ended"), (int, float, type(None))),
-    "cards": list,
-    "status": (int, type(None)),
+# What each field of an event may be. The record is damaged if one is not.
+_IS_SOUND: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("command", "note"), lambda text: isinstance(text, str)),
+    **dict.fromkeys(("log", "receipt"), lambda path: b"\0" not in os.fsencode(path)),
+    **dict.fromkeys(("started", "ended"), lambda moment: moment is None or 0 <= moment < 1e11),
+    "cards": lambda cards: isinstance(cards, list) and all(isinstance(label, str) for label in cards),
+    "status": lambda status: status is None or isinstance(status, int),
 }
 
 
@@ -81,6 +84,14 @@ class RecordReport:
     jobs: list[JobReport]  # of a sweep
     folder: str  # the working folder
     logs: str | None  # a sweep's folder
+
+    @property
+    def everything(self) -> list[JobReport]:
+        return [self.own, *self.jobs]
+
+    @property
+    def is_over(self) -> bool:
+        return all(job.state.is_over for job in self.everything)
 
     def numbered(self, number: int) -> JobReport:
         return self.jobs[number - 1] if number else self.own
@@ -178,16 +189,16 @@ class JobRecord:
                 jobs.append(JobReport(self.id_of(len(jobs))))
             job = jobs[event["job"]]
             job.state = JobState(event.get("state", job.state))
-            for key in event.keys() & _TYPES.keys():
-                if not isinstance(event[key], _TYPES[key]):
-                    raise TypeError(key)
-                setattr(job, key, list(map(str, event[key])) if key == "cards" else event[key])
+            for key in event.keys() & _IS_SOUND.keys():
+                if not _IS_SOUND[key](event[key]):
+                    raise ValueError(key)
+                setattr(job, key, event[key])
         return RecordReport(jobs[0], jobs[1:], str(header["folder"]), header["logs"] and str(header["logs"]))
 
     def _settle(self, report: RecordReport) -> None:
         """With no one left to write the record, only a receipt can show that a job still runs."""
         asked, was_ended = set(self.requests()), report.own.state.is_over
-        for number, job in enumerate([report.own, *report.jobs]):
+        for number, job in enumerate(report.everything):
             if job.state.is_over:
                 continue
             has_receipt = job.state is JobState.RUNNING and job.receipt
@@ -229,7 +240,6 @@ def _forget_the_oldest() -> None:
         ended = [record for record in all_records() if not record.is_attended()]
         for record in ended[: -KEPT + 1]:
             with contextlib.suppress(FileError):
-                report = record.read()
-                if not all(job.state.is_over for job in [report.own, *report.jobs]):
+                if not record.read().is_over:
                     continue
             shutil.rmtree(record.folder, ignore_errors=True)

@@ -83,11 +83,26 @@ def _session(pid: int) -> int | None:
     return None
 
 
-def end_jobs(job_ids: Collection[str]) -> None:
+def heirs_of(paths: Collection[str]) -> list[psutil.Process]:
+    """Those that were started with one of the files open, and their descendants. Only Linux tells."""
+    heirs = []
+    if paths and sys.platform == "linux":
+        for process in psutil.process_iter(["open_files"]):
+            files = process.info["open_files"] or ()
+            if any(file.path in paths and not file.flags & os.O_CLOEXEC for file in files):
+                heirs += family_of(process.pid)
+    return [process for process in heirs if process.pid != os.getpid()]
+
+
+def end_jobs(job_ids: Collection[str]) -> bool:
+    """True if they had any process."""
+    if not (job_ids and (processes := processes_of(job_ids))):
+        return False
     try:
-        end_processes(processes_of(job_ids) if job_ids else [])
+        end_processes(processes)
     finally:  # what they started meanwhile
-        _kill(processes_of(job_ids) if job_ids else [])
+        _kill(processes_of(job_ids))
+    return True
 
 
 def end_processes(processes: Sequence[psutil.Process]) -> None:

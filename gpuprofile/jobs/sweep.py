@@ -5,6 +5,7 @@ Only the user stops a job. Trouble with the driver, the disk or the claims merel
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -21,12 +22,12 @@ from gpuprofile.jobs.dealer import Dealer
 from gpuprofile.jobs.failures import TRIES_AGAIN
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal, Result, Start
-from gpuprofile.jobs.keeper import Ending, Receipt, shell_status, start_kept
+from gpuprofile.jobs.keeper import Ending, Receipt, shell_status, start_kept, stop_jobs
 from gpuprofile.jobs.launch import Launcher, options_for_inner_run
 from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.run import CommandError, check_findable
 from gpuprofile.jobs.shell_lines import shell_command
-from gpuprofile.jobs.stopping import end_jobs, undisturbed
+from gpuprofile.jobs.stopping import Stopped, undisturbed
 from gpuprofile.selection.requests import Request
 from gpuprofile.selection.resolver import OTHERWISE
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
@@ -96,13 +97,21 @@ class Sweep:
         needs_cards = self.request.selector.kind not in ("cpu", "unmanaged")
         return Dealer(self.request.pool(), self._max_gpus) if needs_cards else None
 
-    def _settle_alternatives(self) -> None:
+    def _settle_alternatives(self, agenda: Agenda) -> None:
         """Once for all jobs: with `auto or cpu`, none goes to the CPU because its siblings have the cards."""
+
+        def answer_requests() -> None:
+            agenda.take_requests()
+            if not agenda.pending:
+                raise Stopped(signal.SIGTERM)
+
         if OTHERWISE in self.request.choice.keys:
             way_out = "After its timeout, the sweep takes the next alternative"
-            if not self._running and (granted := self.request.settle("gpuprofile batch", None, way_out)):
-                granted[1].close()
-            self._dealer = self._new_dealer()
+            if agenda.pending and not self._running:
+                granted = self.request.settle("gpuprofile batch", None, way_out, answer_requests)
+                if granted:
+                    granted[1].close()
+            self._dealer = self._new_dealer() if agenda.tasks else None
 
     def _arguments(self, job: Job) -> list[str]:
         if isinstance(job.command, list) or not engines_in(job.command):
@@ -115,7 +124,7 @@ class Sweep:
     def run(self, agenda: Agenda) -> None:
         try:
             self._take_over(agenda)
-            self._settle_alternatives()
+            self._settle_alternatives(agenda)
             self._work_through(agenda)
         except KeyboardInterrupt:
             self._stop_all(agenda)
@@ -287,10 +296,10 @@ class Sweep:
     def _stop_all(self, agenda: Agenda) -> None:
         try:
             self._collect(agenda)
-            for running in self._running.values():
-                running.receipt.mark_cancelled()
         finally:
-            end_jobs({running.receipt.job_id for running in self._running.values()})
-        for running in self._running.values():
-            if running.receipt.ending():
-                running.receipt.discard()
+            stop_jobs(running.receipt for running in self._running.values())
+        for task, running in self._running.items():
+            if ending := running.receipt.ending():
+                agenda.record.tell_ending(task.number, ending._replace(cancelled=True))
+                if ending.status is None:  # one that finished at the last moment is left for --resume
+                    running.receipt.discard()

@@ -1,7 +1,7 @@
 """Meets a request, from `run`, `batch` or the Python API: resolves it, waits if need be, and claims."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gpuprofile.errors import DriverError, UnavailableError
 from gpuprofile.hardware.cards import Card
@@ -79,13 +79,15 @@ class Request:
     def timeout(self, given: float | None) -> float | None:
         return self.choice.timeout if given is None else given
 
-    def settle(self, program: str, timeout: float | None, way_out: str) -> tuple[Outcome, Claim] | None:
+    def settle(
+        self, program: str, timeout: float | None, way_out: str, meanwhile: Callable[[], None] | None = None
+    ) -> tuple[Outcome, Claim] | None:
         """An `auto` with alternatives waits no longer than its timeout says, and then becomes the next one."""
         while OTHERWISE in self.choice.keys:
             try:
                 pool = self.pool()
                 pool.check()
-                claim = wait_for_cards(Picker(pool, program), self.timeout(timeout) or 0, way_out)
+                claim = wait_for_cards(Picker(pool, program), self.timeout(timeout) or 0, way_out, meanwhile)
                 return self.with_cards(pool, claim), claim
             except (ClaimsError, DriverError, UnavailableError):
                 self._take(self.situation.resolver.with_masks(self.plan, self.bounds))

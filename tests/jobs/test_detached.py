@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -100,11 +101,12 @@ def test_cancel_stops_all_that_a_job_started_or_a_whole_sweep_and_nothing_else(s
         f"(setsid sh -c '{gated('daemon')}' &)",
         f"(env -u GPUPROFILE_JOB_ID sh -c '{gated('bare')}' &)",
     )
-    job = detach(server, f"{daemon}; {bare}; trap 'touch saved; exit' TERM; {gated(0)}")
+    hidden = f"(env -u GPUPROFILE_JOB_ID setsid sh -c '{gated('hidden')}' &)"
+    job = detach(server, f"{daemon}; {bare}; {hidden}; trap 'touch saved; exit' TERM; {gated(0)}")
     detach(server, gated("other"))
     lines = f"{gated(1)}\ntouch ran"
     sweep = server.gp("batch", "auto", "--detach", "--max-gpus", "1", input=lines).stdout.strip()
-    *doomed, other = has_started(server, 0, "daemon", "bare", 1, "other")
+    *doomed, other = has_started(server, 0, "daemon", "bare", "hidden", 1, "other")
     server.gp("cancel", job, sweep)
     assert (all(map(is_gone, doomed)), is_gone(other), len(claimed(server))) == (True, False, 1)
     assert [(server.cwd / name).exists() for name in ("saved", "ran")] == [True, False]
@@ -113,6 +115,35 @@ def test_cancel_stops_all_that_a_job_started_or_a_whole_sweep_and_nothing_else(s
         "running",
         *["cancelled"] * 3,
     ]
+
+
+def test_cancel_reaches_what_a_finished_job_has_left_and_a_job_may_cancel_itself(server):
+    job = detach(server, f"sh -c '{gated('worker')}' &")
+    [worker] = has_started(server, "worker")
+    reaches(server, job, "succeeded")
+    assert "had left running" in server.gp("cancel", job).stderr
+    assert (is_gone(worker), len(claimed(server))) == (True, 0)
+    job = detach(server, f"gpuprofile cancel $GPUPROFILE_JOB_ID; {gated(0)}")
+    eventually(lambda: server.gp("logs", job).stdout == f"Cancelled {job}.\n", 60)
+    assert listed(server)[job]["state"] == "cancelled"
+
+
+def test_a_sweep_whose_logs_were_removed_is_still_resumed_and_cancelled(server):
+    sweep = server.gp("batch", "auto", "--detach", input=gated(0)).stdout.strip()
+    [pid] = has_started(server, 0)
+    shutil.rmtree(server.cwd / "gpuprofile-logs")
+    assert server.gp("batch", "auto", "--detach", "--resume", input=gated(0)).stdout.strip() == sweep
+    server.gp("cancel", f"{sweep}.1")
+    assert (is_gone(pid), listed(server)[f"{sweep}.1"]["state"]) == (True, "cancelled")
+
+
+def test_a_sweep_that_waits_before_its_alternative_takes_new_lines_and_is_cancelled(server):
+    hold(server, "auto:3")
+    batch = ["batch", "auto or cpu", "--timeout", "1h", "--detach", "--resume"]
+    sweep = server.gp(*batch, input="true").stdout.strip()
+    assert "taken 1 new job." in server.gp(*batch, input="true\nfalse").stderr
+    server.gp("cancel", sweep)
+    assert [listed(server)[job]["state"] for job in (sweep, f"{sweep}.2")] == ["cancelled"] * 2
 
 
 def test_after_a_crash_nothing_is_shown_as_running(server):
@@ -132,8 +163,10 @@ def test_what_cannot_work_is_refused_in_the_terminal_and_bad_ids_and_records_are
     for unknown in ("abcdef", f"{good}.1", "../..", ""):
         assert "you have no job" in server.gp("cancel", unknown, status=1).stderr
     events = Path(reaches(server, damaged, "succeeded")["log"]).with_name("events.jsonl")
-    events.write_text(events.read_text() + '{"job": 0, "status": "x"}\n')
-    assert "it is damaged" in server.gp("logs", damaged, status=1).stderr
+    sound = events.read_text()
+    for damage in ('"status": "x"', '"started": NaN', '"log": "\\u0000"'):
+        events.write_text(f'{sound}{{"job": 0, {damage}}}\n')
+        assert "it is damaged" in server.gp("logs", damaged, status=1).stderr
     shown = server.gp("jobs")
     assert (good in shown.stdout, "\x1b" in shown.stdout, damaged in shown.stderr) == (True, False, True)
 

@@ -20,6 +20,8 @@ from .turns import Turns, best, cards_used
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Callable
+
     from ..values import Plan, Terms
     from .claims import Held
     from .remote import Pool, Survey
@@ -44,9 +46,7 @@ class Picker:
         self.program = program
         self.only: set[str] | None = None  # narrows the cards, and may change between polls
         self.guest = False  # it may share the family's cards, but its own claim is not the family's
-        self.parent = (
-            0  # if this process holds cards of the family, they are shared even when others are free
-        )
+        self.parent = 0  # a pid: its cards of the family are shared even when others are free
         self.interval = 0.1
         self.place = 0
         self.limited = ""  # says why, while it is the user's limit that keeps this job waiting
@@ -289,7 +289,9 @@ def claim_if_free(terms: Terms, program: str, family: str = "") -> Claim:
     return claim
 
 
-def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim:
+def wait_for_cards(
+    picker: Picker, timeout: float | None, way_out: str, meanwhile: Callable[[], None] | None = None
+) -> Claim:
     """Once it is in the queue, a job outlasts trouble with the driver or the folder."""
     began = time.monotonic()
     place, limited, trouble, races = 0, "", "", 0
@@ -318,6 +320,8 @@ def wait_for_cards(picker: Picker, timeout: float | None, way_out: str) -> Claim
             elif picker.place != place:
                 say(f"now at place {picker.place} in the queue")
             place, limited = picker.place, picker.limited
+            if meanwhile:
+                meanwhile()
             time.sleep(picker.interval)
     finally:
         picker.close()
