@@ -46,9 +46,9 @@ def test_every_spelling_leads_to_its_own_row_and_a_whole_finding():
         for phrase in message.says:
             text = phrase.replace("*", " x ").format_map(values)
             assert message in [seen.message for seen in logs.read_error(text).sightings], phrase
-        for machine in ({}, {"host": MAC}, {"host": Host(container="docker")}):
-            for each in (card(), card(0, (6, 1), memory_used=20 * GIB)):
-                found = explained(text, each, **machine).findings[0]
+        for host in (Host(), MAC, Host(container="docker"))[: 3 if message.on else 1]:
+            for each in (card(0, (12, 0)), card(0, (6, 1), memory_used=20 * GIB)):
+                found = explained(text, each, host=host).findings[0]
                 assert found["message"].removeprefix("unconfirmed: "), message
                 assert found["fix"] or found["severity"] == "note", message
 
@@ -96,6 +96,24 @@ def test_a_feature_is_judged_by_the_cards_capability():
     explained(BFLOAT).only("gpu-too-old", "unconfirmed", severity="warning")
 
 
+def test_the_kind_of_machine_changes_the_usual_cause():
+    ampere = "RuntimeError: FlashAttention only supports Ampere GPUs or newer."
+    explained(ampere, card(0, (7, 5))).only("gpu-too-old", "sdpa")
+    explained(ampere, card(0, (12, 0))).only("gpu-too-new", "unconfirmed", severity="warning")
+    in_wsl = Host(wsl=2, wsl_has_cuda=True)
+    assert "install the driver" in explained("nvidia-smi: not found").findings[0]["fix"]
+    assert "/usr/lib/wsl/lib" in str(explained("nvidia-smi: not found", host=in_wsl).findings)
+
+
+def test_a_failure_that_the_program_got_over_is_no_error():
+    retried = "WARNING: CUDA out of memory, so the batch is halved\n"
+    explained(retried).only("out-of-memory", severity="warning")
+    explained(retried * 3 + NO_MEMORY).only("out-of-memory", "Tried to allocate")
+    explained(retried + "CUBLAS_STATUS_NOT_SUPPORTED").only("library-version", severity="warning")
+    slower = "Compute Capability < 8.0 is not supported by the V1 Engine. Falling back to V0."
+    explained(slower, card(0, (7, 5))).only("gpu-too-old", severity="warning")
+
+
 def test_another_packages_fault_is_not_taken_for_the_cause():
     builds = (build("jax", "0.5.3"), *TORCH)
     text = 'File "/env/site-packages/torch/cuda/__init__.py"\nRuntimeError: No CUDA GPUs are available'
@@ -134,6 +152,12 @@ def test_out_of_memory_names_who_has_the_rest_and_never_says_to_stop_it():
         "MemoryError: out of memory",
         "ImportError: libGL.so.1: cannot open shared object file",
         "NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file",
+        "GPU available: True (cuda), used: True\nTPU available: False\nNum GPUs Available:  1",
+        "NCCL INFO NET/IB : No device found.\nNCCL INFO ENV/Plugin: Could not find: libnccl-env.so",
+        "UserWarning: /env did not contain libcudart.so as expected! Searching further paths...",
+        "ggml_cuda_host_malloc: failed to allocate 31393.86 MiB of pinned memory: out of memory",
+        "ModuleNotFoundError: No module named 'torch._six'",
+        "ImportError: /env/lxml/etree.cpython-311-x86_64-linux-gnu.so: undefined symbol: xmlFree",
         "llm_load_tensors: offloaded 33/33 layers to GPU | CUBLAS = 0",
         '    284     raise RuntimeError(\n    285         "Cannot re-initialize CUDA in forked subprocess. "',
     ],

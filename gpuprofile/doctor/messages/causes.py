@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from gpuprofile.doctor import catalog, tables
 from gpuprofile.doctor.checks import masks
@@ -35,10 +36,8 @@ def explain(facts: Facts, log: Log) -> list[Finding]:
         hint = "; give it the program's errors too, with 2>&1" if log.is_empty else ", so it names no cause"
         notes = [finding for finding in found if finding.severity == "note"]
         return [*(finding for finding in found if finding not in notes), not_known(f"{what}{hint}"), *notes]
-    weight = min((sighting.message.weight for sighting in log.sightings), key=WEIGHTS.index)
-    answers = [
-        _answer(facts, found, sighting) for sighting in log.sightings if sighting.message.weight == weight
-    ]
+    weight = min((sighting.weight for sighting in log.sightings), key=WEIGHTS.index)
+    answers = [_answer(facts, found, sighting) for sighting in log.sightings if sighting.weight == weight]
     cause, *rest = next((answer for answer in answers if answer[0].is_error), answers[0])
     if cause.is_error:
         rest = [each._replace(severity="warning") if each.is_error else each for each in rest]
@@ -86,11 +85,12 @@ def _packages(facts: Facts, sighting: Sighting) -> list[str] | None:
 
 def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed: bool) -> Finding | None:
     message = sighting.message
+    severity: Literal["error", "warning"] = "warning" if sighting.was_survived else "error"
     if message.certain:
         own = next((each for each in found if each.code == message.causes[0] and each.line), None)
-        return (own or _from_the_table(scene, sighting, message.causes[0]))._replace(severity="error")
+        return (own or _from_the_table(scene, sighting, message.causes[0]))._replace(severity=severity)
     if feature := _lacks_a_feature(scene, sighting):
-        return feature
+        return feature._replace(severity=severity)
     for finding in found:
         if finding.code in message.codes and (is_placed or _may_be_meant(finding, sighting)):
             choose = Remedy("choose a card", "gpuprofile use gpu") if scene.on_cpu else None

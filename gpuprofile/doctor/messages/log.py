@@ -1,6 +1,7 @@
 """Finds the known messages in a log of any size, a piece at a time."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -11,22 +12,34 @@ from gpuprofile.textfile import tilde
 
 PIECE = 1 << 20
 NEAR = 4000  # characters: a long line, or the end of a traceback
+_MOST_IN_A_PIECE = 1000  # of one warning
 
 _SAVED_FACTS = re.compile(rb'\s*\{\s*"format": ?"gpuprofile-doctor"')
 _PASTED_SPACE = "\N{NO-BREAK SPACE}".encode()  # as text from a web page has
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # IPython, rich and pytest show the source around a failure, with the texts of errors that were not raised.
 _SOURCE = re.compile(r" *(?:-*> *)?\d+ {4}|\W*\d+ │| {8,}f?[\"']| {4,}raise ")
+_GOES_ON = re.compile(r"\b(?:WARNING|INFO)\b|Warning:|[Ff]alling back")
 
 
 class Sighting(NamedTuple):
-    """The first place where a log has a message."""
+    """The first place where a log has a message, or a later one where it is no longer a mere warning."""
 
     message: Message
     line: str
     quote: str  # the part of the line that is worth showing
     before: str
     values: dict[str, str]
+
+    @property
+    def was_survived(self) -> bool:
+        """Whether a message that would prove a failure by itself was printed as a mere warning."""
+        is_proof = self.message.certain or self.message.needs or "needs" in self.values
+        return bool(is_proof and _GOES_ON.search(self.line))
+
+    @property
+    def weight(self) -> str:
+        return "warning" if self.was_survived else self.message.weight
 
 
 class Log(NamedTuple):
@@ -71,8 +84,11 @@ def _scan(file: BinaryIO, name: str) -> Log:
         words = set(words_of(short))
         is_empty = is_empty and not piece.strip()
         for place, message in enumerate(MESSAGES):
-            if place not in found and (sighting := next(_sightings(message, piece, short, words), None)):
-                found[place] = sighting
+            if place not in found or found[place].was_survived:
+                for sighting in itertools.islice(_sightings(message, piece, short, words), _MOST_IN_A_PIECE):
+                    found[place] = sighting
+                    if not sighting.was_survived:
+                        break
     return Log(name, [found[place] for place in sorted(found)], is_empty)
 
 
