@@ -1,5 +1,6 @@
 """The real frameworks and launchers on the simulated driver: where they first use the GPU, and which cards they get."""
 
+import signal
 import textwrap
 
 import pytest
@@ -184,6 +185,9 @@ def test_torchrun_with_more_ranks_than_cards_is_warned(server):
 def test_cpu_does_not_crash_a_framework_on_a_wsl_driver_that_aborts(world, packages, code):
     python = world.hooked(rig(packages))
     world.machine("desktop-wsl")
+    world.edit_machine("driver", cuda="13.0")  # or PyTorch finds it too old, and never starts it
     become_wsl(world)
+    unhooked = world.python(code, python=python, env={"GPUPROFILE_DISABLE": 1, MASK: -1}, status=None)
+    assert unhooked.returncode == -signal.SIGABRT
     world.default("cpu")
     assert world.python(code, python=python).stdout == "False\n"

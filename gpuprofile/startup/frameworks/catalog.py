@@ -149,11 +149,12 @@ class Package:
         """False where there is no telling: a needless claim is better than a card used with none."""
         from importlib.util import find_spec
 
-        return any(
-            _shows(os.path.join(self.folder, build.path), build.gpu_sign) is False
-            and not any(map(find_spec, build.plugins))
-            for build in self.row.cpu_builds
-        )
+        for build in self.row.cpu_builds:
+            has_gpu = _shows(os.path.join(self.folder, build.path), build.gpu_sign)
+            if has_gpu is not None:
+                return not (has_gpu or any(map(find_spec, build.plugins)))
+        named_for_cpu = rf"(?m)^{self.name}(_cpu-.*|-.*\+cpu.*)\.dist-info$"
+        return bool(_shows(os.path.dirname(self.folder), named_for_cpu.encode()))
 
     def shows_first_use(self) -> bool:
         """Whether this version seems to have the main seam: its module is there, or the package names it."""
