@@ -235,6 +235,14 @@ def test_output_that_cannot_be_written_gives_no_traceback(world, line, status):
     assert noise.splitlines()[:1] == ["error: No space left on device"] * status
 
 
+def test_a_full_stderr_neither_stops_a_command_nor_changes_its_status(world):
+    script = """
+    for words in 'use gpu:9 --force' 'status --json' 'use cpu or' 'run gpu:9 -- true'; do
+        gpuprofile $words 2>/dev/full >/dev/null; echo $?
+    done"""
+    assert world.run("sh", "-c", script).stdout.split() == ["0", "0", "2", "125"]
+
+
 def test_a_project_cannot_be_given_keys_and_no_device(world):
     world.default("cpu")
     assert "needs a device too" in world.gp("use", "--memory", "30%", status=2).stderr

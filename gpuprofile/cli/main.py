@@ -6,7 +6,6 @@ import sys
 
 from gpuprofile.errors import FileError, GpuProfileError, SelectorError, UsageError
 from gpuprofile.helper import fork_helpers
-from gpuprofile.startup.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,12 +13,13 @@ if TYPE_CHECKING:
 
 
 def report(error: GpuProfileError) -> None:
-    lines = [f"error: {error.message}"]
-    lines += (
-        [f"  {'in' if isinstance(error, FileError) else 'set by'} {error.origin}"] if error.origin else []
-    )
-    lines += [f"  try: {error.hint}"] if error.hint else []
-    print(*map(printable, lines), sep="\n", file=sys.stderr)
+    from gpuprofile.cli.output import tell
+
+    tell(f"error: {error.message}")
+    if error.origin:
+        tell(f"  {'in' if isinstance(error, FileError) else 'set by'} {error.origin}")
+    if error.hint:
+        tell(f"  try: {error.hint}")
 
 
 def _serve(arguments: list[str]) -> None:

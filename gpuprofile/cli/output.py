@@ -42,8 +42,11 @@ def show(*pieces: Piece) -> None:
 
 
 def tell(*pieces: Piece) -> None:
-    """One line of a message."""
-    _write(sys.stderr, pieces)
+    """One line of a message. A stderr that is full must not stop a command half-way, or change its status."""
+    try:
+        _write(sys.stderr, pieces)
+    except OSError:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 
 
 def warn(message: str) -> None:
