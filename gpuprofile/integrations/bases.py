@@ -59,13 +59,13 @@ class Base(NamedTuple):
         """The user's, and no part of the system, even if the user is root."""
         managed = read(str(self.stdlib / "EXTERNALLY-MANAGED"))
         if self.prefix.name == "usr" or self.prefix.match("usr/local") or self.prefix == self.prefix.parent:
-            return False
-        if managed is not None and "by uv" not in managed:
-            return False
-        is_shared = self.is_roots and any(map(self.prefix.is_relative_to, SYSTEM_PLACES))
-        if is_shared and managed is None and not (self.prefix / "conda-meta").is_dir():
-            return False
-        return self.stdlib.stat().st_uid == USER
+            is_systems = True
+        elif managed is not None:
+            is_systems = "by uv" not in managed
+        else:  # a conda under /opt is a container's usual Python
+            is_shared = self.is_roots and any(map(self.prefix.is_relative_to, SYSTEM_PLACES))
+            is_systems = is_shared and not (self.prefix / "conda-meta").is_dir()
+        return not is_systems and self.stdlib.stat().st_uid == USER
 
 
 def base_of(executable: Path, prefix: Path, version_folder: str) -> Base | None:
@@ -81,6 +81,10 @@ def base_of(executable: Path, prefix: Path, version_folder: str) -> Base | None:
             if os.path.isfile(stdlib / "os.py"):
                 return Base(found, stdlib)
     return None
+
+
+def is_environment(prefix: Path) -> bool:
+    return os.path.exists(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
 
 
 def venv_settings(prefix: Path) -> dict[str, str]:

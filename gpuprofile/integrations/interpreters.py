@@ -11,6 +11,7 @@ from gpuprofile.integrations.bases import (
     COPY,
     Base,
     base_of,
+    is_environment,
     is_live,
     is_writable,
     shadowing_folder,
@@ -59,7 +60,7 @@ class Interpreter(NamedTuple):
 
     @property
     def is_environment(self) -> bool:
-        return self.is_venv or os.path.isdir(self.prefix / "conda-meta")
+        return is_environment(self.prefix)
 
     @property
     def base(self) -> Base | None:

@@ -17,6 +17,11 @@ def _folder(variable: str, linux: str, macos: str, windows: str) -> Path:
     return Path(given) if os.path.isabs(given) else Path.home() / usual
 
 
+def dot_config() -> Path:
+    """Where fish and PowerShell look, on macOS too."""
+    return _folder("XDG_CONFIG_HOME", ".config", ".config", ".config")
+
+
 def config_folder() -> Path:
     return _folder("XDG_CONFIG_HOME", ".config", "Library/Application Support", "AppData/Roaming")
 

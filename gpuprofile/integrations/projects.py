@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprofile.hardware.sysfs import listing
-from gpuprofile.integrations.bases import text_of
+from gpuprofile.integrations.bases import is_environment, text_of
 from gpuprofile.integrations.interpreters import Interpreter, from_prefix
 from gpuprofile.integrations.places import cache_folder, config_folder, data_folder
 from gpuprofile.startup import PROJECT_FILE
@@ -20,10 +20,6 @@ ROOT_FILES = {"pyproject.toml", "Pipfile", "pixi.toml", ".git"}
 PROJECT_FILES = {*ROOT_FILES, PROJECT_FILE, "requirements.txt", "setup.py"}
 MANAGERS_FILES = ("pyproject.toml", "poetry.toml", "Pipfile")
 NOT_SCANNED = {".git", "node_modules", "__pycache__", "pkgs"}
-
-
-def is_environment(prefix: Path) -> bool:
-    return os.path.exists(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
 
 
 def project_pythons(folder: Path) -> list[Interpreter]:

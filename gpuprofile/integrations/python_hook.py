@@ -141,7 +141,7 @@ class BaseHook(PythonHook):
 
     def _check_place(self) -> None:
         stdlib = self.place.parent
-        base = (self.python and self.python.base) or Base(stdlib, stdlib)
+        base = (self.python and self.python.base) or Base(stdlib, stdlib)  # a renewal knows only its folder
         if base.has_foreign_package:
             raise FileError(
                 f"{tilde(self.place)} is another program's",

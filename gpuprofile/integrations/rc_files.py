@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprofile.errors import FileError
-from gpuprofile.hardware.sysfs import read, rooted
+from gpuprofile.hardware.sysfs import rooted
+from gpuprofile.integrations.bases import text_of
 from gpuprofile.integrations.changes import Block, Change, OwnFile
 from gpuprofile.integrations.dialects import ALIASES, HOOKS
 from gpuprofile.integrations.execution_policy import blocking_policy
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.integrations.manifest import Manifest
+from gpuprofile.integrations.places import dot_config
 from gpuprofile.integrations.shell_hook import hook_script
 
 # For `ssh host command` bash reads .bashrc, but most such files return early in a shell that is not
@@ -32,13 +34,8 @@ ZSH_OVER_SSH = (
 )
 
 
-def config_home() -> Path:
-    given = os.environ.get("XDG_CONFIG_HOME", "").strip()
-    return Path(given) if os.path.isabs(given) else Path.home() / ".config"
-
-
 def _user_file(shell: str) -> Path:
-    powershell = config_home() / "powershell"
+    powershell = dot_config() / "powershell"
     if sys.platform == "win32":
         import platformdirs
 
@@ -46,7 +43,7 @@ def _user_file(shell: str) -> Path:
         powershell = platformdirs.user_documents_path() / name
     folders = {
         "home": Path.home(),
-        "config": config_home(),
+        "config": dot_config(),
         "zdotdir": Path(os.environ.get("ZDOTDIR", "").strip() or Path.home()).absolute(),
         "powershell": powershell,
     }
@@ -92,7 +89,7 @@ def _loader(subject: str, path: Path, line: str) -> Block | OwnFile:
 
 def _has_line(path: Path, pattern: str) -> bool:
     """Outside comments, and outside our own lines."""
-    text = (read(str(path), limit=1 << 20) or "") if path.is_file() else ""
+    text = text_of(path, limit=1 << 20)
     return re.search(rf"(?m)^(?!.*_gpuprofile_)[^#\n]*(?:{pattern})", text) is not None
 
 

@@ -45,9 +45,8 @@ class Work:
             self.changes += system_hooks_for(python) if system else hooks_for(python, is_named=True)
         found = [python for folder in scanned for python in self._scanned(folder)]
         found += find_interpreters(for_all_users=system)
-        for python in sorted(
-            found, key=lambda python: bool(python.fence)
-        ):  # only the others may be run, to compile
+        # A base's hook is compiled by the first of its Pythons, and one with a fence may not be run.
+        for python in sorted(found, key=lambda python: bool(python.fence)):
             if python.is_supported:
                 self.changes += system_hooks_for(python) if system else hooks_for(python)
         self.changes += renewals(self.manifest)
@@ -116,7 +115,10 @@ def remove(manifest: Manifest, purge: bool, system: bool, say: Callable[[str], N
     whole = True
     for path in to_purge(system) if purge else ():
         try:
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         except OSError as error:
             say(f"cannot remove {tilde(path)}: {error.strerror}")
             whole = False

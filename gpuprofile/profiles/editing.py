@@ -162,8 +162,9 @@ def _update(table: Table, updates: Updates) -> None:
                 table[key] = _new_table(None)
             for variable, text in value.items():
                 _put(table[key], variable, text)
-            value = table[key] or None
-        if value is None or not isinstance(value, Mapping):
+            if not table[key]:
+                del table[key]
+        else:
             _put(table, key, value)
 
 

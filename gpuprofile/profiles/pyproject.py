@@ -15,8 +15,9 @@ def unread_table() -> FileError | None:
     with contextlib.suppress(OSError, GpuProfileError):
         folder = os.getcwd()
         while (content := read_file(path := os.path.join(folder, "pyproject.toml"), False)) is None:
-            if folder == (folder := os.path.dirname(folder)):
+            if folder == os.path.dirname(folder):
                 return None
+            folder = os.path.dirname(folder)
         if isinstance(content, bytes) and b"gpuprofile" in content:
             document = Document(path, content)
             table = document.entries(document.table.get("tool", {}), "tool").get("gpuprofile")

@@ -105,7 +105,7 @@ def may_be_one_name(word: str) -> bool:
 
 
 def _is_profile_name(word: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w .+-]*", word)) and not re.fullmatch(r"[0-9][0-9 .-]*|" + _UUID[4:], word)
+    return bool(re.fullmatch(r"\w[\w .+-]*", word)) and not re.fullmatch(_UUID + r"|[0-9][0-9 .-]*", word)
 
 
 @lru_cache(maxsize=256)  # a choice carries its device as text, which is read once however often it is used

@@ -12,28 +12,8 @@ from gpuprofile.profiles.spelling import nearest
 
 # In GiB. A card reports less than its box says: a 16 GB Tesla T4 has 15, and old ECC took an eighth.
 SOLD_SIZES = (
-    *range(1, 7),
-    8,
-    10,
-    11,
-    12,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    64,
-    72,
-    80,
-    94,
-    96,
-    128,
-    141,
-    180,
-    192,
-    288,
-)
+    *range(1, 7), 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 128, 141, 180, 192, 288
+)  # fmt: skip
 LEAST_REPORTED = 0.87
 
 
