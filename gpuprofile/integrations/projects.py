@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprofile.hardware.sysfs import listing
-from gpuprofile.integrations.bases import text_of
+from gpuprofile.integrations.bases import is_environment, text_of
 from gpuprofile.integrations.interpreters import Interpreter, from_prefix
 from gpuprofile.integrations.places import cache_folder, config_folder, data_folder
 from gpuprofile.startup import PROJECT_FILE
@@ -20,10 +20,6 @@ ROOT_FILES = {"pyproject.toml", "Pipfile", "pixi.toml", ".git"}
 PROJECT_FILES = {*ROOT_FILES, PROJECT_FILE, "requirements.txt", "setup.py"}
 MANAGERS_FILES = ("pyproject.toml", "poetry.toml", "Pipfile")
 NOT_SCANNED = {".git", "node_modules", "__pycache__", "pkgs"}
-
-
-def is_environment(prefix: Path) -> bool:
-    return os.path.exists(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
 
 
 def project_pythons(folder: Path) -> list[Interpreter]:
@@ -41,9 +37,7 @@ def project_prefixes(folder: Path) -> dict[Path, Path]:
         is_project = project == folder or names & PROJECT_FILES
         inside = [project / name for name in (*INSIDE, *(PLAINLY_NAMED if is_project else ()))]
         inside += [project / group / name for group in GROUPED_IN for name in listing(str(project / group))]
-        found = dict.fromkeys(inside, project) | {
-            prefix: prefix for prefix in _kept_elsewhere(project, names)
-        }
+        found = dict.fromkeys(inside, project) | _kept_elsewhere(project, names)
         found = {prefix: fence for prefix, fence in found.items() if is_environment(prefix)}
         if found or names & ROOT_FILES or project == Path.home():
             return found
@@ -57,7 +51,7 @@ def scan(top: Path) -> dict[Path, Path]:
         here = Path(folder)
         if is_environment(here):
             found[here] = here
-        found |= {prefix: prefix for prefix in _kept_elsewhere(here, set(files))}
+        found |= _kept_elsewhere(here, set(files))
         passed = NOT_SCANNED | ({"lib", "Lib", "include", "share"} if here in found else set())
         inner[:] = sorted(set(inner) - passed)
     return found
@@ -76,9 +70,15 @@ def telling_places(folder: str, active: list[str]) -> list[str]:
     return [str(place) for place in (*places, _poetry_config())]
 
 
-def _kept_elsewhere(project: Path, names: set[str]) -> Iterator[Path]:
-    for store, pattern in _managers_stores(project, names):  # of Poetry's, the newest Python first
-        yield from sorted(store.glob(pattern), reverse=pattern.endswith("-py*")) if pattern else [store]
+def _kept_elsewhere(project: Path, names: set[str]) -> dict[Path, Path]:
+    """As `project_prefixes`. A cloned repository's poetry.toml may name any path, also one that is too long."""
+    prefixes = []
+    for store, pattern in _managers_stores(project, names):
+        if not pattern:
+            prefixes.append(store)
+        elif os.path.isdir(store):  # of Poetry's, the newest Python first
+            prefixes += sorted(store.glob(pattern), reverse=pattern.endswith("-py*"))
+    return {prefix: prefix.parent for prefix in prefixes}
 
 
 def _managers_stores(project: Path, names: set[str]) -> Iterator[tuple[Path, str]]:
