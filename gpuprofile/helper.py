@@ -17,16 +17,17 @@ SERVICES = {
     "cuda": ("gpuprofile.hardware.cuda", "read"),
     "resolve": ("gpuprofile.selection.service", "resolve"),
     "settle": ("gpuprofile.selection.service", "settle"),
-    "pool": ("gpuprofile.selection.service", "pool"),
+    "pool": ("gpuprofile.selection.pool_service", "pool"),
     "visible_memory": ("gpuprofile.selection.service", "visible_memory"),
     "adopt": ("gpuprofile.integrations.adoption", "adopt"),
     "require": ("gpuprofile.doctor.require", "check"),
 }
 
 
-def fork_helpers() -> None:
-    """For a program that is ours alone: a fork saves a start of Python at each look at the driver."""
-    if sys.platform == "linux":
+def tune_own_program() -> None:
+    """Two savings that only a program of our own may make."""
+    gc.set_threshold(100_000)  # imports make tens of thousands of objects, and next to no garbage
+    if sys.platform == "linux":  # a fork saves a start of Python at each look at the driver
         Helper.serve_in_fork = _serve_in_fork
 
 
@@ -43,7 +44,7 @@ def _serve_in_fork() -> None:
 def serve() -> None:
     if sys.platform != "win32":
         os.closerange(3, 1024)  # a helper stuck in the driver must keep no claim that it inherited
-    fork_helpers()
+    tune_own_program()
     with open(0, "rb") as calls, open(1, "wb") as answers:
         for line in calls:
             if line.startswith(MARKER):

@@ -5,7 +5,7 @@ import os
 import sys
 
 from gpuprofile.errors import FileError, GpuProfileError, SelectorError, UsageError
-from gpuprofile.helper import fork_helpers
+from gpuprofile.helper import tune_own_program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,9 +73,8 @@ def main() -> "NoReturn":
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     is_run = arguments[:1] == ["run"]
-    gc.set_threshold(100_000)  # imports make tens of thousands of objects, and next to no garbage
     if arguments[:1] != ["batch"]:  # a sweep keeps its helper for days, and a fork is twice the size
-        fork_helpers()
+        tune_own_program()
     try:
         try:
             _serve(arguments)

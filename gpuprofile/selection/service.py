@@ -5,14 +5,11 @@ import os
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
-from gpuprofile.selection.pool import CardPool
-from gpuprofile.selection.resolver import Resolver, selector_of
-from gpuprofile.selection.sources import File, Sources, files_here
+from gpuprofile.selection.resolver import Resolver
+from gpuprofile.selection.sources import File, Sources
 from gpuprofile.startup.asking import maker_stamp
 from gpuprofile.startup.text import printable
-from gpuprofile.startup.values import Answer, Bounds, Choice, Plan, Question
-
-_pool: CardPool | None = None
+from gpuprofile.startup.values import Answer, Choice, Plan, Question
 
 
 def resolve(question: Question, files: list[File], patience: float) -> Answer:
@@ -32,18 +29,6 @@ def settle(choice: Choice, extras: dict[str, str | None], files: list[File]) -> 
         except GpuProfileError as error:
             below = resolver.ask(Question("choose", os.environ.get("GPUPROFILE", "").strip())).plans
             return Answer(below or [plan.replace(problem=printable(f"skipping {error}"))])
-
-
-def pool(choice: Choice, bounds: Bounds, method: str, arguments: tuple[object, ...]) -> object:
-    """One helper serves one pool: that of an `auto`, or else the cards that the caller can see."""
-    global _pool
-    if _pool is None:
-        machine, is_auto = Machine(), selector_of(choice).kind == "auto"
-        fixed = None if is_auto else visible_cards(machine.inventory, os.environ, machine.fastest_first)
-        _pool = CardPool(choice, bounds, Sources(files_here()), machine, fixed)
-        if _pool.cards and is_auto:
-            _pool.check()
-    return getattr(_pool, method)(*arguments)
 
 
 def visible_memory() -> list[int]:

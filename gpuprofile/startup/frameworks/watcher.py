@@ -1,4 +1,7 @@
-"""Sees a module being executed, or its functions being used. Merely finding it changes nothing."""
+"""Sees a module being executed, or its functions being used. Merely finding it changes nothing.
+
+Our frames are on the stack meanwhile, so a warning that is aimed at the caller with `stacklevel` names them.
+"""
 
 from __future__ import annotations
 
