@@ -105,6 +105,11 @@ def test_the_kind_of_machine_changes_the_usual_cause():
     assert "/usr/lib/wsl/lib" in str(explained("nvidia-smi: not found", host=in_wsl).findings)
 
 
+def test_memory_that_cuda_lacks_at_its_start_is_not_the_cards():
+    text = "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 2: out of memory"
+    explained(text).only("cuda-init-failed", "the card is not full", severity="warning")
+
+
 def test_a_failure_that_the_program_got_over_is_no_error():
     retried = "WARNING: CUDA out of memory, so the batch is halved\n"
     explained(retried).only("out-of-memory", severity="warning")
