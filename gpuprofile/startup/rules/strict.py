@@ -66,25 +66,33 @@ def confined(theirs: Mapping[str, str], ours: Mapping[str, str | None], choice: 
     return variables
 
 
-def _assignments(variables: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value[:60]!a}" for name, value in variables.items())
+def _assignment(name: str, value: str) -> str:
+    return f"{name}={value[:60]!a}"
 
 
 def _deeds(variables: Mapping[str, str | None]) -> str:
     """`has set A='0' and has removed B`."""
     return " and ".join(
-        f"has removed {name}" if value is None else f"has set {_assignments({name: value})}"
+        f"has removed {name}" if value is None else f"has set {_assignment(name, value)}"
         for name, value in variables.items()
     )
 
 
+def _mended(name: str, theirs: str | None, kept: str) -> str:
+    if theirs is None:
+        return f"the removed {name} is {kept!a} again"
+    return f"{_assignment(name, theirs)} became {kept!a}"
+
+
 def confinement_notes(theirs: Mapping[str, str | None], kept: Mapping[str, str], choice: Choice) -> list[str]:
-    """One line, if `kept` differs from what the program has set."""
-    moved = {name: kept[name] for name, value in theirs.items() if kept.get(name, value) != value}
+    """One line, if `kept` differs from what the program, or whoever started it, has set."""
+    moved = [
+        _mended(name, value, kept[name]) for name, value in theirs.items() if kept.get(name, value) != value
+    ]
     if not moved:
         return []
     return [
-        f"this program {_deeds({name: theirs[name] for name in moved})}; it gets {_assignments(moved)},"
+        f"{' and '.join(moved)},"
         f" to stay inside {choice.device or 'the choice'} (to allow it: gpuprofile run unmanaged -- COMMAND)"
     ]
 
