@@ -109,7 +109,7 @@ def radeon(index, target, **more):
         ("gfx1100", None, None, None),
         ("gfx1151", None, "gpu-too-new", "/whl/rocm7.2"),
         ("gfx1151", "11.0.0", None, None),
-        ("gfx1031", None, "gpu-too-old", "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+        ("gfx1031", None, "gpu-too-new", "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
         ("gfx803", None, "gpu-too-old", "set default cpu"),
         ("gfx1100", "10.3.0", "platform-forced", "unset HSA_OVERRIDE_GFX_VERSION"),
     ],

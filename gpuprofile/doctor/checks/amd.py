@@ -13,6 +13,7 @@ from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.cards import Card
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+_RDNA_2 = 0x103  # from gfx103x on, builds have only gained targets
 
 
 def _target_for(version: str) -> str | None:
@@ -89,7 +90,7 @@ def _stand_in(scene: Scene, own: str, targets: Sequence[str]) -> Remedy | None:
 
 def _no_code(scene: Scene, build: Build, card: Card, own: str, targets: Sequence[str]) -> Finding:
     stand_in, is_published = _stand_in(scene, own, targets), own in tables.ROCM["first_rocm"]
-    is_new = is_published or _generation(own) >= max(map(_generation, targets))
+    is_new = is_published or int(own[3:-1], 16) >= _RDNA_2
     remedy = stand_in or Remedy(f"no build that doctor knows has code for {own}, so use the CPU", USE_CPU)
     if is_published:
         advice, command = releases.other_vendors_build(scene.facts, build, "amd")
