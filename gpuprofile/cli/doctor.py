@@ -153,7 +153,12 @@ def _load(saved: str, script: str | None) -> "Facts":
 
 
 def _show(findings: list["Finding"], rows: list[tuple[str, str]], script: str, has_log: bool) -> None:
-    if not has_log and all(finding.severity == "note" for finding in findings):
+    hidden = [each for each in findings if (each.code, each.severity) == ("mask-hides-all", "note")]
+    if hidden and not any(finding.is_error for finding in findings):
+        findings = [*hidden, *(finding for finding in findings if finding not in hidden)]
+        show(("The GPU is not used, because the choice is cpu.", "bold"))
+        show()
+    elif not has_log and all(finding.severity == "note" for finding in findings):
         doubts = any(finding.code == "not-known" for finding in findings)
         headline = (
             "Nothing wrong was found in what could be checked." if doubts else "Nothing wrong was found."

@@ -52,6 +52,12 @@ def test_our_own_cpu_is_a_note_that_names_its_source(clinic):
     report = clinic.doctor()
     assert (report.codes, report.findings[0]["code"]) == ([], "mask-hides-all")
     assert "~/work/.gpuprofile.toml" in report.notes[0]
+    for arguments in ([], ["-"]):
+        first, _, second, *_ = clinic.world.gp("doctor", *arguments, input="epoch 1").stdout.splitlines()
+        assert (first, "cpu is chosen by" in second) == (
+            "The GPU is not used, because the choice is cpu.",
+            True,
+        )
 
 
 def test_a_profile_that_names_no_card_or_cannot_be_read(clinic):

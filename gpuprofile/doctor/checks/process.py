@@ -68,7 +68,9 @@ def check(scene: Scene, process: Running) -> Iterator[Finding]:
     if not process.is_readable:
         note = not_known(f"{who} is another user's, so its variables, choice and Python cannot be read")
         yield note._replace(
-            remedy=Remedy("run doctor as that user, or as root", f"sudo gpuprofile doctor --pid {process.pid}")
+            remedy=Remedy(
+                "run doctor as that user, or as root", f"sudo gpuprofile doctor --pid {process.pid}"
+            )
         )
         return
     if not process.is_python:
