@@ -243,6 +243,15 @@ def test_a_full_stderr_neither_stops_a_command_nor_changes_its_status(world):
     assert world.run("sh", "-c", script).stdout.split() == ["0", "0", "2", "125"]
 
 
+def test_what_would_surprise_a_newcomer_is_said(world):
+    for command in (["set", "default"], ["use"]):
+        assert "require stops nothing" in world.gp(*command, "gpu:A100 or cpu", "--require").stderr
+        assert "keeps" not in world.gp(*command, "gpu:0", "--memory", "45%", "--unset", "require").stderr
+        assert "keeps memory=45%. To drop that, add: --unset memory" in world.gp(*command, "auto").stderr
+    assert "no framework, see every card" in world.gp("status").stdout
+    assert "gpuprofile remove default" in world.gp("set", "default", "--clear", status=2).stderr
+
+
 def test_a_project_cannot_be_given_keys_and_no_device(world):
     world.default("cpu")
     assert "needs a device too" in world.gp("use", "--memory", "30%", status=2).stderr

@@ -70,6 +70,8 @@ def _refuse(name: str, command: Command, word: str) -> NoReturn:
     if not _is_option(word):
         raise UsageError(f"{name} does not expect {quoted(word)}", hint=f"gpuprofile {name} --help")
     meant = nearest(word.partition("=")[0], command.options)
+    if (name, word) == ("set", "--clear"):  # as `use` and `shell` have it
+        meant = "gpuprofile remove default, or another profile's name"
     raise UsageError(f"{name} has no option {word}", hint=meant or f"gpuprofile {name} --help")
 
 

@@ -9,6 +9,8 @@ from gpuprofile.doctor.old_cards import too_old_warnings
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.integrations import discovery, live_shell, places, running
+from gpuprofile.profiles.keys import PROFILE_KEYS
+from gpuprofile.profiles.store import WrittenProfile
 from gpuprofile.selection.checking import check_keys
 from gpuprofile.selection.situation import Situation
 from gpuprofile.selection.sources import Sources, outranks
@@ -21,6 +23,14 @@ def checked(keys: Mapping[str, str], sources: Sources, machine: Machine) -> list
     for warning in warnings:
         warn(warning)
     return cards
+
+
+def tell_kept(old: WrittenProfile | None, updates: Mapping[str, object]) -> None:
+    """A new device looks like a new start, but the keys that were not given still count."""
+    fields = old.fields() if old and (updates.get("device") or updates.get("profile")) else {}
+    if kept := [key for key in fields if key in PROFILE_KEYS and key not in (*updates, "device", "profile")]:
+        values = ", ".join(f"{key}={str(fields[key])[:40]}" for key in kept)
+        tell(f"It keeps {values}. To drop that, add: {' '.join(f'--unset {key}' for key in kept)}")
 
 
 def report_change(machine: Machine, changed: str | None, cards: list[Card]) -> None:

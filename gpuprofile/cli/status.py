@@ -15,6 +15,7 @@ from gpuprofile.selection.limits import memory_effects
 from gpuprofile.selection.situation import Selection, Situation
 from gpuprofile.selection.sources import Source, rank_of
 from gpuprofile.startup.text import printable
+from gpuprofile.startup.values import Choice
 from gpuprofile.textfile import tilde
 
 MOST_LINES = 4
@@ -60,6 +61,16 @@ def _in_lines(words: list[str]) -> list[str]:
     return lines
 
 
+def _without_a_claim(choice: Choice) -> list[str]:
+    if choice.pending != "pick":
+        return []
+    seen = f"all of {choice.pool}" if choice.pool else "every card"
+    return [
+        f"native programs, and scripts with no framework, see {seen}",
+        "and claim none: start them with gpuprofile run -- COMMAND",
+    ]
+
+
 def _rows(
     situation: Situation, selection: Selection, coverage: Coverage, kernel: Kernel | None
 ) -> dict[str, list[str]]:
@@ -79,6 +90,7 @@ def _rows(
         "held by": [f"process {holder}, for it and all that it starts"]
         if (holder := situation.held_by)
         else [],
+        "auto": _without_a_claim(situation.choice),
         "kernel": kernel.describe(is_final=bool(situation.held_by)) if kernel else [],
         "shadows": [describe_source(source) for source in situation.shadowed()],
         "variables": _in_lines([f"{name}={printable(value)}" for name, value in selection.variables.items()]),

@@ -5,7 +5,7 @@ import os
 import shlex
 from typing import Any
 
-from gpuprofile.cli.changing import checked, report_change
+from gpuprofile.cli.changing import checked, report_change, tell_kept
 from gpuprofile.cli.output import tell, warn
 from gpuprofile.errors import FileError, SelectorError, UsageError, nearest, quoted
 from gpuprofile.hardware.machine import Machine
@@ -52,6 +52,7 @@ def set_profile(
         tell(
             f"Saved {name} = {what} in {tilde(store_path(system))}" + (f", for hosts {host}" if host else "")
         )
+        tell_kept(old, updates)
         if device and "device" in keys and "profile" in keys:
             tell(f"It keeps the other keys of {keys['profile']}. To drop them, add: --unset profile")
         if name != "default" and not is_like_setting:

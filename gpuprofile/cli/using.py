@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuprofile.cli.changing import checked, report_change
+from gpuprofile.cli.changing import checked, report_change, tell_kept
 from gpuprofile.cli.output import tell, warn
 from gpuprofile.errors import FileError, UsageError
 from gpuprofile.hardware.machine import Machine
@@ -61,6 +61,7 @@ def use(
             _save_override(path, updates, what or ", ".join(updates))
         else:
             _save(path, prefix, updates, what or "no device")
+        tell_kept(old, updates)
         if os.path.realpath(os.path.dirname(path)) == os.path.realpath(os.path.expanduser("~")):
             undo = "gpuprofile use --local --clear" if local else "gpuprofile use --clear"
             warn(f"that shadows the default in every folder of your home (try: {undo}, to undo)")

@@ -146,9 +146,7 @@ def _add_exports(coverage: Coverage, manifests: list[Manifest], machine: Machine
                 coverage.misses.append(Miss(f"{name}, until it is restarted", export.restart))
             elif export.holds:
                 coverage.reaches.append(f"{name} (the system's default)" if manifest.system else name)
-            elif export.restart and export.notes:
-                coverage.misses.append(
-                    Miss(f"{name}, which the default does not bind", f"{export.command} --dry-run")
-                )
+            elif export.remedy:
+                coverage.misses.append(Miss(f"{name}, which the default does not bind", export.remedy))
     if "service ollama" not in seen and (ollama := services.unreached_ollama()):
         coverage.misses.append(Miss("service ollama", ollama.setup_command))

@@ -57,9 +57,12 @@ class Service(NamedTuple):
         return f"{command} --service {shlex.quote(self.name)}"
 
     @property
+    def systemctl(self) -> str:
+        return "sudo systemctl" if self.of_system else "systemctl --user"
+
+    @property
     def restart_command(self) -> str:
-        systemctl = "sudo systemctl" if self.of_system else "systemctl --user"
-        return f"{systemctl} daemon-reload && {systemctl} restart {shlex.quote(self.name)}"
+        return f"{self.systemctl} daemon-reload && {self.systemctl} restart {shlex.quote(self.name)}"
 
 
 def installed(name: str, system: bool = False) -> Service | None:
@@ -150,18 +153,19 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
         variables.pop(STATE, None)  # it runs as another user, whose hook would take back root's own default
     notes, subject = [], f"service {service.name}"
     holds = any(name in variables for name in MASKS)
+    set_default = "sudo gpuprofile set default gpu:0 --system" if system else "gpuprofile set default gpu:0"
+    remedy = edit = f"{service.systemctl} edit {shlex.quote(service.name)}"
     if outcome.choice.source == "mask":
         notes.append(f"The {subject} keeps the mask that its own files set.")
     elif outcome.choice.pending:
         notes.append(
             f"A service claims no card, so {service.name} sees all that {outcome.choice.device} may pick."
+            f" Choose a fixed default, or give it Environment={CUDA}=0 with: {edit}"
         )
-        holds = False
+        holds, remedy = False, set_default
     elif not holds:
-        option = " --system" if system else ""
-        notes.append(
-            f"No default limits the cards of {service.name} yet (try: gpuprofile set default gpu:0{option})"
-        )
+        notes.append(f"No default limits the cards of {service.name} yet (try: {set_default})")
+        remedy = set_default
     elif unset := [
         name for name in _listed("UnsetEnvironment", settings) if name in MASKS and name in variables
     ]:
@@ -176,7 +180,7 @@ def service_export(service: Service, system: bool, machine: Machine) -> Export:
         holds = False
     change = OwnFile(subject, service.drop_in, os.fsencode(_drop_in(variables)))
     command = service.setup_command if system else service.setup_command.replace(" --system", "", 1)
-    return Export(change, [*outcome.notes, *notes], holds, command, service.restart_command)
+    return Export(change, [*outcome.notes, *notes], holds, command, service.restart_command, remedy)
 
 
 def _drop_in(variables: dict[str, str]) -> str:

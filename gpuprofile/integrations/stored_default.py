@@ -19,6 +19,7 @@ class Export(NamedTuple):
     holds: bool  # whether the default's device is really imposed
     command: str  # the one that brings it up to date
     restart: str = ""  # the one that makes a service read it
+    remedy: str = ""  # the one that would let the default bind a service
 
 
 def default_outcome(

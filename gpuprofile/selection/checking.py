@@ -23,9 +23,13 @@ def check_keys(keys: Mapping[str, str], sources: Sources, machine: Machine) -> t
         if not source.alternatives:
             return _check_choice(source.choice(), sources, machine)
         # Another machine may have a profile that this one lacks, but more likely it is mistyped.
-        unknown = [str(one.error) for one in source.alternatives if one.error]
+        warnings = [str(one.error) for one in source.alternatives if one.error]
+        if keys.get("require") and any(
+            one.profile.keys.get("device") == "cpu" for one in source.alternatives
+        ):
+            warnings.append("require stops nothing where the list comes to cpu (try: leave out 'or cpu')")
         plan = Resolver(sources, machine).plan(source)
-        return _check_choice(plan.choice, sources, machine)[0], unknown
+        return _check_choice(plan.choice, sources, machine)[0], warnings
     except (NoSuchCardError, UnavailableError) as error:
         if source.alternatives and machine.inventory.driver.state != "works":
             return [], [f"{source.device} was stored unchecked: {machine.inventory.driver.trouble}"]

@@ -71,7 +71,9 @@ def test_a_service_claims_no_card_and_keeps_a_mask_of_its_own(world, unit):
     world.default("auto")
     assert "claims no card" in world.gp("setup", "--yes", "--service", "ollama").stderr
     assert (MASK in started(world), world.claims.exists()) == (False, False)
-    assert list(missed(world)) == ["service ollama, which the default does not bind"]
+    assert missed(world) == {
+        "service ollama, which the default does not bind": "gpuprofile set default gpu:0"
+    }
     world.write(
         unit.with_suffix(".service.d") / "10-mine.conf", f'[Service]\r\nEnvironment=A=b "{MASK}=0"\r\n'
     )
@@ -79,7 +81,7 @@ def test_a_service_claims_no_card_and_keeps_a_mask_of_its_own(world, unit):
     assert started(world)[MASK] == "0"
     world.write(unit.with_suffix(".service.d") / "10-mine.conf", f"[Service]\nUnsetEnvironment=A {MASK}\n")
     assert "never gets" in world.gp("set", "default", "gpu:0").stderr
-    assert list(missed(world)) == ["service ollama, which the default does not bind"]
+    assert list(missed(world).values()) == ["systemctl --user edit ollama"]
 
 
 def test_a_service_that_runs_from_before_is_missed_until_it_is_restarted(world, unit):
