@@ -61,7 +61,9 @@ def does_the_main_job(world, python):
 
 
 def test_the_wheel_holds_the_hook_the_shell_scripts_and_all_of_the_package(installation):
-    names = {name for name in zipfile.ZipFile(installation.wheel).namelist() if ".dist-info/" not in name}
+    names = {
+        name for name in zipfile.ZipFile(installation.wheel).namelist() if not name.startswith("gpuprofile-")
+    }
     source = [path for path in (ROOT / "gpuprofile").rglob("*") if path.is_file() and path.suffix != ".pyc"]
     assert {name for name in names if not name.startswith("_gpuprofile_startup_parts/")} == {
         "gpuprofile.pth",
