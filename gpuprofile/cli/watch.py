@@ -53,10 +53,8 @@ def _view(machine: Machine, screen: Console) -> Group:
 
 def _card_row(usage: Usage, marks: str) -> list[Piece]:
     card = usage.card
-    memory_bar, load_bar = (
-        _bar(card.memory_used, card.memory_total, marks),
-        _bar(card.utilization, 100, marks),
-    )
+    memory_bar = _bar(card.memory_used, card.memory_total, marks)
+    load_bar = _bar(card.utilization, 100, marks)
     return [(card.label, "bold"), title(card), memory_bar, memory(card), load_bar, load(card), state(usage)]
 
 

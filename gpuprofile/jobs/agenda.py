@@ -76,7 +76,7 @@ class Agenda:
         """From other terminals. A running job is stopped by whoever cancels it; here it becomes unwanted."""
         with contextlib.suppress(OSError):
             self.record.events.flush()
-        for name in self.record.requests():
+        for name in self.record.requests():  # cancel-NUMBER, or add-... with new jobs in it
             kind, _, number = name.partition("-")
             if name == self.record.cancellation(0).name:
                 self._cancel_all()

@@ -92,7 +92,8 @@ class BadCards:
 
     def fellow_suspects(self) -> set[str]:
         """All but one of the cards on their last chance: if they failed together, a try apart tells which is bad."""
-        return set([key for key, card in self._cards.items() if len(card.strikes) == STRIKES - 1][1:])
+        suspects = [key for key, card in self._cards.items() if len(card.strikes) == STRIKES - 1]
+        return set(suspects[1:])
 
     def pardon(self) -> None:
         """For when nothing runs and no other card is to be had. It does nothing while a card has done well."""

@@ -120,11 +120,11 @@ class Turns:
             return free, ""
         fresh = [key for key in free if key not in mine][: max(allowance, 0)]
         claimed = len(cards_of(self._user, held))
-        why = f"you hold {claimed}"
+        counts = [f"you hold {claimed}"]
         if len(mine) > claimed:
-            why += f", use {len(mine) - claimed} without a claim"
+            counts.append(f"use {len(mine) - claimed} without a claim")
         if promised:
-            why += f", your earlier jobs wait for {promised}"
-        why += "," if "," in why else ""
-        why += f" and the limit is {terms.limit} a user (max_gpus_per_user)"
+            counts.append(f"your earlier jobs wait for {promised}")
+        limit = f"and the limit is {terms.limit} a user (max_gpus_per_user)"
+        why = (", " if len(counts) > 1 else " ").join([*counts, limit])
         return [key for key in free if key in mine or key in fresh], why
