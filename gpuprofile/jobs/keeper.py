@@ -10,14 +10,17 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import psutil
+
 from gpuprofile.jobs.files import hold_lock, is_held
 from gpuprofile.jobs.launch import CommandError
 from gpuprofile.jobs.shell_lines import shell
-from gpuprofile.jobs.stopping import JOB_ID, end_jobs, end_processes, heirs_of, processes_of
+from gpuprofile.jobs.stopping import JOB_ID, await_end, end_jobs, end_processes, heirs_of, processes_of
 from gpuprofile.startup.queue.claims import Claim
 
 # Its standard output tells the job's pid, its standard error is the log, and $0 is the receipt.
@@ -27,6 +30,7 @@ KEEPER = (
 )
 ROOM = 16 << 10  # a disk that cannot take this much would only make the job fail
 CANCELLED = "cancelled"
+WORKERS_START = 20.0  # seconds: a helper that never touches the card must not keep it for good
 # Of the machine and not of the command, so they may pass.
 SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
 
@@ -96,6 +100,21 @@ def stop_jobs(receipts: Iterable[Receipt]) -> None:
     end_jobs({receipt.job_id for receipt in running})
     # A daemon with a session and an environment of its own can be told only by the lock that it inherited.
     end_processes(heirs_of({os.path.realpath(receipt.path) for receipt in running if is_held(receipt.path)}))
+
+
+def release(claim: Claim, keeper_pid: int, job_id: str) -> None:
+    """End a finished job's claim. Workers that it has left get a while to join it, or to show on the card."""
+
+    def outlast(workers: Sequence[psutil.Process]) -> None:
+        await_end(workers, WORKERS_START)
+        claim.close()
+
+    with contextlib.suppress(OSError, RuntimeError):  # none is left in its group, or no thread is to be had
+        if sys.platform != "win32":
+            os.killpg(keeper_pid, 0)  # far quicker than to look through all processes
+            threading.Thread(target=outlast, args=(processes_of([job_id]),), daemon=True).start()
+            return
+    claim.close()
 
 
 def shell_status(returncode: int) -> int:

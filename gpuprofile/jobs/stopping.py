@@ -110,11 +110,15 @@ def end_processes(processes: Sequence[psutil.Process]) -> None:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.terminate()
-        deadline = time.monotonic() + GRACE
-        while any(map(_is_running, processes)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        await_end(processes, GRACE)
     finally:  # a second Ctrl-C skips the grace
         _kill(processes)
+
+
+def await_end(processes: Sequence[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while any(map(_is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _kill(processes: Sequence[psutil.Process]) -> None:

@@ -22,7 +22,7 @@ from gpuprofile.jobs.dealer import Dealer
 from gpuprofile.jobs.failures import TRIES_AGAIN
 from gpuprofile.jobs.joblist import Job
 from gpuprofile.jobs.journal import Journal, Result, Start
-from gpuprofile.jobs.keeper import Ending, Receipt, shell_status, start_kept, stop_jobs
+from gpuprofile.jobs.keeper import Ending, Receipt, release, shell_status, start_kept, stop_jobs
 from gpuprofile.jobs.launch import CommandError, Launcher, check_findable, options_for_inner_run
 from gpuprofile.jobs.records import JobRecord
 from gpuprofile.jobs.shell_lines import shell_command
@@ -222,10 +222,8 @@ class Sweep:
     def _launch(self, task: Task, claim: Claim | None, receipt: Receipt, agenda: Agenda) -> None:
         job, cards, outcome = task.job, {}, self.request.unclaimed
         if self._dealer and claim:
-            cards, outcome = (
-                self._dealer.labels(claim.keys),
-                self.request.with_cards(self._dealer.pool, claim),
-            )
+            cards = self._dealer.labels(claim.keys)
+            outcome = self.request.with_cards(self._dealer.pool, claim)
         labels = self._place(cards)
         with contextlib.ExitStack() as stack:
             lock = receipt.issue(Start(job, cards, time.time()))
@@ -275,8 +273,8 @@ class Sweep:
 
     def _finish(self, task: Task, ending: Ending, agenda: Agenda) -> None:
         running = self._running.pop(task)
-        if running.claim:
-            running.claim.close()
+        if running.claim and running.keeper:
+            release(running.claim, running.keeper.pid, running.receipt.job_id)
         if ending.cancelled or (task.is_unwanted and ending.status != 0):
             agenda.dropped(task)
         elif ending.status is None:

@@ -135,6 +135,14 @@ def test_a_job_whose_keeper_was_killed_is_not_tried_again_while_it_runs(server):
     assert (running.wait(60), (server.cwd / "ran").read_text().split()) == (0, ["a", "z", "a", "z"])
 
 
+def test_the_next_job_keeps_off_the_card_of_a_worker_that_its_launcher_has_just_left(server):
+    server.write("launch.py", f"import subprocess; subprocess.Popen({gated('worker')!r}, shell=True)")
+    running = sweep(server, ["python launch.py", "true"], "--max-gpus", "1", device="gpu:2,5")
+    assert running.wait(60) == 0
+    server.write("worker.go", "")
+    assert [result["cards"] for result in results(server)] == ["gpu:2", "gpu:5"]
+
+
 def test_a_sweep_needs_no_standard_input_and_no_place_for_its_record(server):
     assert "needs a file" in server.run("sh", "-c", "gpuprofile batch auto <&-", status=2).stderr
     server.write("jobs.txt", "greet")
