@@ -297,3 +297,17 @@ def test_a_new_device_takes_the_place_of_the_old_and_of_nothing_else(tmp_path, t
     assert store.read_bytes().decode().replace("'", '"') == text.replace("gpu:0", "gpu:1", 1).replace(
         "'", '"'
     )
+
+
+@pytest.mark.parametrize("after", ["", '[profiles.b]\ndevice = "cpu"\n', '[hosts.x.profiles]\nb = "cpu"\n'])
+@pytest.mark.parametrize("before", ["", '[profiles.c]\ndevice = "cpu"\n\n'])
+def test_removing_a_profile_keeps_the_comments_that_follow_it(world, before, after):
+    notes = "\n# never the display card\n# ask first\n"
+    world.write(world.store, f'{before}[profiles.a]\n# its own\ndevice = "cpu"\n{notes}{after}')
+    world.gp("remove", "a")
+    assert world.store.read_text() == before + notes + after
+
+
+def test_unsetting_all_variables_while_giving_one_is_refused(world):
+    world.gp("set", "a", "cpu", "--env", "A=1")
+    assert "--unset env.NAME" in world.gp("set", "a", "--unset", "env", "--env", "B=2", status=2).stderr

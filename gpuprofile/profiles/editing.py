@@ -4,7 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from functools import reduce
-from operator import getitem
+from itertools import takewhile
+from operator import eq, getitem
 from typing import TYPE_CHECKING, Any
 
 from gpuprofile.errors import FileError, SelectorError, nearest, quoted
@@ -74,6 +75,19 @@ def _encoded(before: Document, text: str) -> bytes:
     return data
 
 
+def _keeping_comments(old: str, new: str) -> str:
+    """tomlkit removes a table with the comments after it, though those speak of what follows."""
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    same = sum(takewhile(bool, map(eq, before, after)))
+    rest = sum(takewhile(bool, map(eq, before[same:][::-1], after[same:][::-1])))
+    changed = before[same : len(before) - rest]
+    comments = [*takewhile(lambda line: line.strip()[:1] in ("#", ""), reversed(changed))][::-1]
+    if set(map(str.strip, comments)) <= {"", *map(str.strip, after)}:
+        return new
+    at = len(after) - rest
+    return "".join([*after[:at], *comments, *after[at:]])
+
+
 @contextlib.contextmanager
 def editing(path: str, is_store: bool = True) -> Iterator["tomlkit.TOMLDocument"]:
     """The file's content, which is saved at the end if it has changed."""
@@ -83,7 +97,7 @@ def editing(path: str, is_store: bool = True) -> Iterator["tomlkit.TOMLDocument"
         content, before = _read(path, is_store)
         document = tomlkit.parse(before.text)
         yield document
-        text = document.as_string()
+        text = _keeping_comments(before.text, document.as_string())
         if not is_store and not text.strip() and not os.path.islink(path):
             with writing(path), contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
@@ -248,6 +262,10 @@ def read_updates(
         if not equals:
             raise SelectorError(f"--env {quoted(assignment)} has no value", hint="--env NAME=VALUE")
         variables |= read_env({name: text})
+    if variables and "env" in updates:
+        raise SelectorError(
+            "--unset env drops every variable, so it must stand alone", hint="--unset env.NAME"
+        )
     return updates | {"env": variables} if variables else updates
 
 
