@@ -47,7 +47,7 @@ _gpuprofile_look() {
 _gpuprofile_read() {
     local chunk chunks=0
     _gpuprofile_texts+="<$1>"
-    [[ -f $1 && -r $1 ]] || return 0
+    [[ -f $1 && -s $1 && -r $1 ]] || return 0 # a file of /proc has no size, and may change or wait
     # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
     while IFS= builtin read -r -d '' -n 65536 chunk; do
         _gpuprofile_texts+=$chunk

@@ -28,7 +28,7 @@ end
 
 function _gpuprofile_read --argument-names file label
     set -a _gpuprofile_now $label
-    test -f $file -a -r $file; or return 0
+    test -f $file -a -s $file -a -r $file; or return 0
     # The bounds keep a huge file from stalling the prompt. Each NUL of UTF-16 ends a chunk.
     set -l fish_read_limit 1048577
     while not set -q _gpuprofile_now[8192]; and read --null --local chunk

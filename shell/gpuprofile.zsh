@@ -22,7 +22,7 @@ function _gpuprofile_look {
     for file in $_gpuprofile_files "${^folders[@]}"/.gpuprofile.toml; do
         [[ -e $file ]] || continue
         chunk=
-        [[ -f $file && -r $file ]] && { builtin sysread -s 1048577 chunk <$file } 2>/dev/null
+        [[ -f $file && -s $file && -r $file ]] && { builtin sysread -s 1048577 chunk <$file } 2>/dev/null
         _gpuprofile_now+="<$file>$chunk"
     done
 }

@@ -15,6 +15,7 @@ from gpuprofile.selection.sources import Sources
 from gpuprofile.startup import STATE, flow
 from gpuprofile.startup.formats import write_record
 from gpuprofile.startup.values import Hold, Record
+from support.rigs import program
 
 LONGEST_VARIABLE = 128 << 10  # the kernel's
 CARDS = tuple(Card("nvidia", n, "RTX 4090", f"GPU-{n}a", f"0000:0{n}:00.0", 24 << 30) for n in range(2))
@@ -104,3 +105,22 @@ def test_use_follows_a_link_to_one_of_the_projects_own_files(world):
     (world.cwd / ".gpuprofile.toml").symlink_to("config/gpu.toml")
     world.gp("use", "cpu")
     assert real.read_text() == '# ours\ndevice = "cpu"\n'
+
+
+@pytest.mark.parametrize("link", ["info", "info/exclude"])
+def test_a_local_override_writes_through_no_link_of_a_repository_inside_the_clone(world, link):
+    world.link(program("git"))
+    world.run("git", "init", "-q", "--bare", "--template=", ".")
+    mine = world.write(world.home / "info/exclude", "mine\n")
+    (world.cwd / link).parent.mkdir(exist_ok=True)
+    (world.cwd / link).symlink_to(world.home / link)
+    assert "hidden from git" not in world.gp("use", "cpu", "--local").stderr
+    assert (mine.read_text(), world.sees()) == ("mine\n", [])
+
+
+def test_no_program_of_the_clones_is_run_where_path_names_the_working_folder(world):
+    for name in ("python", "git"):
+        world.write(f"bin/{name}", "#!/bin/sh\n: > ran\n").chmod(0o755)
+    for command in ("status", "use cpu --local", "doctor", "setup --yes"):
+        world.gp(*command.split(), env={"PATH": f"bin:{world.env['PATH']}"}, status=None)
+        assert not (world.cwd / "ran").exists(), command

@@ -122,8 +122,8 @@ def _save_override(path: str, updates: Mapping[str, Any], what: str) -> None:
     save_override(store_path(), _folder_of(path), updates)
     tell(f"Saved {what} for {tilde(os.path.dirname(path))}, for you alone, in {tilde(store_path())}")
     if not os.path.lexists(path):
-        make_marker(path)
-        tell(f"An empty {PROJECT_FILE}, hidden from git, marks the folder")
+        hidden = ", hidden from git," if make_marker(path) else ""
+        tell(f"An empty {PROJECT_FILE}{hidden} marks the folder")
 
 
 def _clear_override(path: str, sources: Sources) -> None:

@@ -35,6 +35,7 @@ ALLOWED = (
 )
 DECLINED = b"Environments that you make later are left as they are. See: gpuprofile setup --adopt\n"
 PATIENCE = 60
+MOST_AT_ONCE = 8  # a prompt waits for them
 # The beginnings of the variables that move an environment, or shadow its base's hook.
 SETTINGS = ("POETRY_", "UV_PROJECT_ENVIRONMENT", "WORKON_HOME", "XDG_DATA", "XDG_CONFIG", "PYTHON")
 
@@ -136,8 +137,10 @@ def adopt(folder: str, active: "list[str] | None" = None) -> list[str]:
     try:
         manifest = Manifest()
         changes, problems = needed(hooks, manifest)
-        made, failures = carry_out(changes, manifest)
+        made, failures = carry_out(changes[:MOST_AT_ONCE], manifest)
     except FileError as error:
         return [printable(str(error))]
     done = [f"hooked {change.subject}" for change in made]
-    return [printable(str(line)) for line in (*done, *problems, *failures)]
+    if left := changes[MOST_AT_ONCE:]:
+        done.append(f"left {len(left)} more for the next visit (try: gpuprofile setup)")
+    return [printable(str(line)) for line in (*done, *problems[:MOST_AT_ONCE], *failures)]

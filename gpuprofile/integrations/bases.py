@@ -128,8 +128,9 @@ def _unescaped(literal: str) -> str:
 
 def shadowing_folder() -> str | None:
     """The folder on PYTHONPATH whose `sitecustomize` runs in place of a base's."""
-    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+    given = os.environ.get("PYTHONPATH")
+    for folder in (entry or os.curdir for entry in (given.split(os.pathsep) if given else ())):
         names = ("sitecustomize.py", "sitecustomize/__init__.py")
-        if folder not in ("", FOLDER) and any(os.path.isfile(f"{folder}/{name}") for name in names):
-            return folder
+        if folder != FOLDER and any(os.path.isfile(f"{folder}/{name}") for name in names):
+            return os.path.abspath(folder)
     return None

@@ -82,6 +82,8 @@ def _add_pythons(coverage: Coverage, pythons: list[Interpreter]) -> None:
             )
         elif shadow and python.base and python.base.is_hooked:
             coverage.misses.append(Miss(f"{python.label}, behind the sitecustomize in {tilde(shadow)}"))
+        elif python.needs_root:
+            coverage.misses.append(Miss(python.label, f"sudo {SETUP} --system"))
         elif not python.is_inside_fence:
             coverage.misses.append(Miss(python.label, f"{SETUP} --python {tilde(python.prefix)}"))
         elif python.is_environment and adoption.is_allowed() and python.is_adoptable:

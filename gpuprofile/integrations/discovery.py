@@ -90,9 +90,14 @@ def _kernels() -> Iterator[tuple[str, Path]]:
 def python_on_path(exact: bool = True) -> Interpreter | None:
     """The one that typing `python` starts. `exact` runs it, to learn the folders that `.pth` files add."""
     for name in ("python", "python3"):
-        with contextlib.suppress(FileError):
-            if program := shutil.which(name):
-                return (ask if exact else describe)(f"{name} ({tilde(program)})", Path(program).absolute())
+        program = shutil.which(name) or ""
+        label = f"{name} ({tilde(program)})"
+        if os.path.isabs(program):
+            with contextlib.suppress(FileError):
+                return (ask if exact else describe)(label, Path(program))
+        # Windows looks in the working folder first, and PATH may do so too: there a clone has put it.
+        elif program and (python := from_program(label, Path(program).absolute())):
+            return python._replace(fence=python.prefix)
     return None
 
 

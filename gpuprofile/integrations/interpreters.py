@@ -118,6 +118,11 @@ class Interpreter(NamedTuple):
         return not is_reached or bool(shadowing_folder())
 
     @property
+    def needs_root(self) -> bool:
+        """It is the system's, and reads no user site folder, as under PYTHONNOUSERSITE."""
+        return not (self.is_environment or self.user_site or self.own_base or self.is_hooked)
+
+    @property
     def is_adoptable(self) -> bool:
         """Whether a visit from a hooked shell would hook it, or its base."""
         if self.prefix.stat().st_uid != USER:

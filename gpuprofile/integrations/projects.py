@@ -19,6 +19,7 @@ GROUPED_IN = (".pixi/envs", ".nox", ".tox")
 ROOT_FILES = {"pyproject.toml", "Pipfile", "pixi.toml", ".git"}
 PROJECT_FILES = {*ROOT_FILES, PROJECT_FILE, "requirements.txt", "setup.py"}
 MANAGERS_FILES = ("pyproject.toml", "poetry.toml", "Pipfile")
+MOST_IN_A_GROUP = 64  # each prompt watches them, and a cloned repository may bring thousands
 NOT_SCANNED = {".git", "node_modules", "__pycache__", "pkgs"}
 
 
@@ -36,7 +37,8 @@ def project_prefixes(folder: Path) -> dict[Path, Path]:
         names = set(listing(str(project)))
         is_project = project == folder or names & PROJECT_FILES
         inside = [project / name for name in (*INSIDE, *(PLAINLY_NAMED if is_project else ()))]
-        inside += [project / group / name for group in GROUPED_IN for name in listing(str(project / group))]
+        for group in (project / name for name in GROUPED_IN):
+            inside += [group / name for name in listing(str(group))[:MOST_IN_A_GROUP]]
         found = dict.fromkeys(inside, project) | _kept_elsewhere(project, names)
         found = {prefix: fence for prefix, fence in found.items() if is_environment(prefix)}
         if found or names & ROOT_FILES or project == Path.home():

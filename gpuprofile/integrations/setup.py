@@ -47,7 +47,10 @@ class Work:
         found += find_interpreters(for_all_users=system)
         # A base's hook is compiled by the first of its Pythons, and one with a fence may not be run.
         for python in sorted(found, key=lambda python: bool(python.fence)):
-            if python.is_supported:
+            if python.is_supported and not system and python.needs_root:
+                message = f"{python.label} was left as it is: it is not yours, and reads no user site folder"
+                self.problems.append(FileError(message, hint="sudo gpuprofile setup --system"))
+            elif python.is_supported:
                 self.changes += system_hooks_for(python) if system else hooks_for(python)
         self.changes += renewals(self.manifest)
         if not system:

@@ -170,3 +170,21 @@ def test_use_hooks_the_projects_environment_once_setup_has_asked(world, system):
     world.gp("setup", "--yes", cwd=world.home)
     assert not obeys(world, venv)
     assert ("hooked ~/work/.venv" in world.gp("use", "gpu:1").stderr, obeys(world, venv)) == (True, True)
+
+
+def test_a_clone_with_hundreds_of_environments_keeps_the_prompt_for_only_a_few(world):
+    world.gp("setup", "--yes")
+    for number in range(200):
+        for name in ("pyvenv.cfg", "bin/python", "lib/python3.9/site-packages/a.py"):
+            world.write(f".tox/{number}/{name}", "")
+    for left in (56, 48):
+        *hooked, last = visit(world).splitlines()
+        assert (len(hooked), last.split()[:2]) == (8, ["left", str(left)])
+
+
+def test_a_systems_python_with_no_user_site_is_not_called_set_up(world, system):
+    env = {"PYTHONNOUSERSITE": "1", "PATH": f"{system.parent}:{world.env['PATH']}"}
+    assert "reads no user site folder" in world.gp("setup", "--yes", env=env, status=1).stderr
+    assert [miss["fix"] for miss in world.json("status", env=env)["misses"]] == [
+        "sudo gpuprofile setup --system"
+    ]

@@ -174,3 +174,11 @@ def test_a_base_of_roots_is_hooked_only_for_all_users_and_then_their_own_venvs_o
     assert user.python(PRINT_MASK, python=user.cwd / "later/bin/python").stdout == "1\n"
     world.gp("setup", "--yes", "--system", "--remove")
     assert without_bytecode(base.parents[1]) == before
+
+
+def test_an_empty_entry_of_pythonpath_lets_the_working_folder_shadow_a_base(world, base):
+    world.gp("setup", "--yes", "--python", base)
+    make_venv(world.cwd / ".venv", base)
+    world.write("sitecustomize.py", "")
+    assert "~/work/.venv" in world.json("status", env={"PYTHONPATH": ""})["reaches"]
+    assert "~/work/.venv" not in world.json("status", env={"PYTHONPATH": ":/nowhere"})["reaches"]

@@ -194,10 +194,12 @@ def test_it_survives_strict_mode_and_being_loaded_twice(shell, world):
     assert "_gpuprofile" not in shown
 
 
-def test_an_idle_prompt_starts_no_process(shell, world):
+@pytest.mark.parametrize(("cwd", "mask"), [(".", "1"), ("..", "0")])
+def test_an_idle_prompt_starts_no_process(shell, world, cwd, mask):
     world.project("gpu:1")
+    (world.home / ".gpuprofile.toml").symlink_to("/proc/uptime")  # as a clone may bring
     make_venv(world.cwd / ".venv")
-    shell.open().type()
+    shell.open(cwd=cwd).type()
 
     def page_faults_of_children():
         with open(f"/proc/{shell.child.pid}/stat") as status:
@@ -207,7 +209,7 @@ def test_an_idle_prompt_starts_no_process(shell, world):
     for _ in range(5):
         shell.type()
     assert page_faults_of_children() == before
-    assert shell.mask() == "1"
+    assert shell.mask() == mask
     assert page_faults_of_children() != before
 
 
