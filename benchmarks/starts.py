@@ -79,7 +79,7 @@ def warm_start(world):
         assert world.environ(python=python, env=env, cwd=deep)[MASK] == "1", work
     works["a .pth file that imports an empty module"] = (_with_an_empty_module(world), world.env, NO_LIMIT)
     contenders = {work: timed([python, "-c", "pass"], env, deep) for work, (python, env, _) in works.items()}
-    times = in_turns({**contenders, "bare": timed([bare, "-c", "pass"], world.env, deep)}, 400)
+    times = in_turns({**contenders, "bare": timed([bare, "-c", "pass"], world.env, deep)}, 1000)
     for work, (_, _, limits) in works.items():
         yield ratio(f"{work} / bare venv", times[work], times["bare"], *limits)
 

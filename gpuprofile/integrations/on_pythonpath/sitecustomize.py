@@ -7,23 +7,21 @@ Every version of Python reads this file, 2.7 too, so it has no annotations and n
 import os
 import sys
 
-HERE = os.path.dirname(os.path.abspath(__file__))
+HERE = os.path.dirname(__file__)  # as sys.path spells it
 
 
-class ToxFinder:
-    """Shows our plugin to tox, and to no other program."""
-
-    def find_spec(self, name, path=None, target=None):
-        if name == "tox":
-            sys.path.append(os.path.join(HERE, "for_tox"))
+def find_spec(name, path=None, target=None):
+    """Makes this module a finder, which shows our plugin to tox and to no other program."""
+    if name == "tox":
+        sys.path.append(os.path.join(HERE, "for_tox"))
 
 
 def start_hook():
     python = os.environ.get("GPUPROFILE_PYTHON")
-    code = os.path.join(os.path.dirname(os.path.dirname(HERE)), "startup", "__init__.py")
     if python and not hasattr(sys, "_gpuprofile"):
         from importlib.util import module_from_spec, spec_from_file_location
 
+        code = os.path.join(os.path.dirname(os.path.dirname(HERE)), "startup", "__init__.py")
         spec = spec_from_file_location("_gpuprofile_run", code)
         module = sys.modules[spec.name] = module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -31,7 +29,7 @@ def start_hook():
 
 
 def run_the_shadowed_one():
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != HERE]
+    sys.path[:] = [folder for folder in sys.path if folder != HERE]
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -43,6 +41,6 @@ def run_the_shadowed_one():
 
 
 if sys.version_info >= (3, 7):  # noqa: UP036
-    sys.meta_path.insert(0, ToxFinder())
+    sys.meta_path.insert(0, sys.modules[__name__])
     start_hook()
 run_the_shadowed_one()
