@@ -251,6 +251,15 @@ def test_a_local_override_needs_no_committed_file(world, git):
     assert git("status", "--porcelain") == "?? .gpuprofile.toml\n"
 
 
+def test_an_override_is_still_known_once_its_project_file_has_gone(world):
+    file = world.project("gpu:A100") / ".gpuprofile.toml"
+    for words, said in (("gpu:0", "It keeps memory=2GiB"), ("--clear", "Removed your override")):
+        world.gp("use", "gpu:1", "--local", "--memory", "2GiB")
+        file.unlink()
+        assert said in world.gp("use", "--local", words).stderr
+    assert world.store.read_text().strip() == "version = 1"
+
+
 def test_strict_counts_only_from_the_users_own_store(world):
     file = world.project("gpu:1", more="strict = true") / ".gpuprofile.toml"
     shown = world.gp("status")

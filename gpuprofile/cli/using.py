@@ -47,7 +47,7 @@ def use(
                 _clear(path, prefix, sources)
             report_change(machine, None, [])
             return
-        old = sources.override() if local else _written_in(path)
+        old = _override_of(path, sources) if local else _written_in(path)
         updates = _without_old_choice(old, updates, sources)
         new = keys_after(old, updates)
         chooses = bool({"device", "profile"} & set(new))
@@ -90,6 +90,12 @@ def _folder_of(path: str) -> str:
     return os.path.realpath(os.path.dirname(path))
 
 
+def _override_of(path: str, sources: Sources) -> WrittenProfile | None:
+    """Also where the project file has gone, with `git clean` or a change of branch."""
+    store = sources.store("user")
+    return store.override(_folder_of(path)) if store else None
+
+
 def _written_in(path: str) -> WrittenProfile | None:
     content = read_file(path, False) if os.path.exists(path) else None  # a link may lead nowhere
     return None if content is None else read_choice_file(path, content)
@@ -127,7 +133,7 @@ def _save_override(path: str, updates: Mapping[str, Any], what: str) -> None:
 
 
 def _clear_override(path: str, sources: Sources) -> None:
-    if sources.override():
+    if _override_of(path, sources):
         save_override(store_path(), _folder_of(path), None)
         tell(f"Removed your override of {tilde(os.path.dirname(path))} from {tilde(store_path())}")
     else:
