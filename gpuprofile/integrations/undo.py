@@ -43,6 +43,8 @@ def read(path: str) -> bytes | None:
 
 def rewrite(path: str, data: bytes) -> None:
     """Atomically, but for a file with hard links: a new file would leave its other names behind."""
+    import shutil
+
     target = os.path.realpath(path)
     old = os.stat(target)
     temporary = os.path.join(os.path.dirname(target), f".gpuprofile-{os.urandom(4).hex()}.tmp")
@@ -50,7 +52,7 @@ def rewrite(path: str, data: bytes) -> None:
         raise PermissionError(13, "it is read-only")
     try:
         with open(temporary, "xb") as file:
-            os.chmod(temporary, old.st_mode & 0o7777)
+            shutil.copystat(target, temporary)  # without its ACL, the same mode may open it to its group
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -167,3 +167,13 @@ def test_a_store_that_the_microsoft_stores_python_has_redirected_is_not_said_to_
     assert move in world.gp("set", "default", "cpu").stderr
     status = world.json("status")
     assert (status["reaches"], [miss["fix"] for miss in status["misses"]]) == ([], [move])
+
+
+def test_a_start_up_file_keeps_its_extended_attributes(world, manifest):
+    file = world.write(world.home / ".bashrc", "# mine\n")
+    try:
+        os.setxattr(file, "user.note", b"kept")
+    except OSError:
+        pytest.skip("this file system has none")
+    made, _ = carry_out([Block("bash", file, "true")], manifest)
+    assert (len(made), os.getxattr(file, "user.note")) == (1, b"kept")
