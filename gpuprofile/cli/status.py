@@ -113,7 +113,7 @@ def status(as_json: bool) -> None:
         situation = kernel.situation(os.environ, machine) if kernel else Situation(os.environ, machine)
         selection = situation.selection()
         device, lines = headline(situation, selection)
-        coverage = survey_coverage(machine)
+        coverage = survey_coverage(machine, in_kernel=bool(kernel))
     report_problems(situation)
     for warning in too_old_warnings(selection.cards, coverage.sites):
         warn(warning)

@@ -44,7 +44,7 @@ class Coverage(NamedTuple):
     sites: tuple[str, ...]  # where the Python on PATH has its packages
 
 
-def survey_coverage(machine: Machine) -> Coverage:
+def survey_coverage(machine: Machine, in_kernel: bool) -> Coverage:
     here = python_on_path(exact=False)
     coverage = Coverage([], [], here.sites if here else ())
     if os.environ.get("GPUPROFILE_DISABLE"):
@@ -57,7 +57,7 @@ def survey_coverage(machine: Machine) -> Coverage:
     manifests = login.manifests()
     _add_upgrade(coverage, manifests)
     _add_pythons(coverage, [here] if here else [])
-    _add_shells(coverage)
+    _add_shells(coverage, in_terminal=os.isatty(0) and not in_kernel)
     _add_pythons(coverage, [python for python in others if python.fence])  # this project's
     _add_exports(coverage, manifests, machine)
     _add_pythons(coverage, [python for python in others if python.is_supported and not python.fence])
@@ -106,7 +106,7 @@ def _loads_hook(text: str, shell: str) -> bool:
     return False
 
 
-def _add_shells(coverage: Coverage) -> None:
+def _add_shells(coverage: Coverage, in_terminal: bool) -> None:
     shells: dict[str, bool] = {}
     passed_over: dict[str, Path] = {}  # setup cannot mend these
     for name, path in (*startup_files(system=False).items(), *startup_files(system=True).items()):
@@ -119,7 +119,7 @@ def _add_shells(coverage: Coverage) -> None:
     live, _ = hooked_shell() or ("", 0)
     if live and not shells.get(live):
         coverage.reaches.append(f"this {live}")
-    elif not live and shells.get(calling) and os.isatty(0):  # it was opened before setup
+    elif not live and shells.get(calling) and in_terminal:  # it was opened before setup
         coverage.misses.append(Miss(f"this {calling}", calling if calling == "pwsh" else f"exec {calling}"))
     coverage.reaches.extend(name for name, reached in shells.items() if reached)
     missed = {name: f"a new {name}" if name == live else name for name in shells if not shells[name]}

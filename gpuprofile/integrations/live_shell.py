@@ -67,7 +67,8 @@ def unattended_variables() -> list[str]:
     """Ours in a shell that has no hook to keep them up to date: conda's scripts or `env` exported them."""
     record = read_record(os.environ)
     names = [name for name, value in record.ours.items() if value and os.environ.get(name) == value]
-    return [*names, STATE] if names and not record.hold and SHELL not in os.environ else []
+    is_attended = SHELL in os.environ or "JPY_PARENT_PID" in os.environ  # a kernel looks before each cell
+    return [*names, STATE] if names and not record.hold and not is_attended else []
 
 
 def nudge() -> None:

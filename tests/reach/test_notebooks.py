@@ -80,3 +80,13 @@ def test_status_in_a_kernel_with_no_hook_does_not_claim_that_the_choice_reaches_
     world.default("cpu")
     shown = notebook(world, venv / "bin/python")("!gpuprofile status | cat")
     assert ("nothing chosen" in shown, "not hooked" in shown) == (True, True)
+
+
+@pytest.mark.rigs
+def test_a_command_in_a_cell_gives_no_advice_about_the_shell_that_runs_it(world):
+    world.default("gpu:0")
+    world.gp("setup", "--yes")
+    cell = notebook(world, world.hooked(rig("tools")))
+    assert "warning" not in cell("!gpuprofile use cpu")
+    assert cell(f"!printenv {MASK}").strip() == "-1"
+    assert "this bash" not in cell("!bash -c 'gpuprofile status; true'")
