@@ -60,6 +60,15 @@ def test_an_mps_server_is_no_job_and_its_clients_are(world, machine):
     assert [[p.pid for p in card.computing] for card in machine.read().cards] == [[], [5400009]]
 
 
+def test_a_desktop_program_is_known_by_its_own_name_even_when_it_only_computes(world, machine):
+    world.link("/bin/cat")
+    names = ("/usr/libexec/gnome-remote-desktop-daemon", "/home/sunshine/bin/python")
+    daemon, job = (world.start(name, executable=world.bin / "cat").pid for name in names)
+    world.edit_machine("gpu 0", compute_processes=f"{daemon}:157")
+    world.edit_machine("gpu 1", compute_processes=f"{job}:900", graphics_processes=f"{job}:900")
+    assert [[p.pid for p in card.computing] for card in machine.read().cards] == [[], [job]]
+
+
 def test_cards_are_nearest_over_nvlink_then_by_the_bus(world, machine):
     world.machine("server-nvlink")
     world.edit_machine("gpu 5", unsupported="topology")

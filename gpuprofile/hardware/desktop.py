@@ -28,16 +28,16 @@ def sort_processes(
     An MPS server is left out: it stays when its clients have gone, and they are listed themselves.
     """
 
+    def program(pid: int) -> str:
+        return name_of(pid).partition(" -")[0].rpartition("/")[2]
+
     def is_desktop(pid: int, size: int | None) -> bool:
-        if pid not in computing:
-            return True
-        if pid not in drawing:
-            return False
         # Windows gives no sizes, and lists a CUDA program as computing alone.
-        return size is None or size < LARGEST_WINDOW or any(name in name_of(pid) for name in DESKTOP_PROGRAMS)
+        is_window = pid in drawing and (size is None or size < LARGEST_WINDOW)
+        return pid not in computing or is_window or program(pid).startswith(DESKTOP_PROGRAMS)
 
     def is_mps_server(pid: int, size: int | None) -> bool:
-        return size is not None and size < LARGEST_IDLE_MPS_SERVER and name_of(pid).endswith(MPS_SERVER)
+        return size is not None and size < LARGEST_IDLE_MPS_SERVER and program(pid) == MPS_SERVER
 
     sizes = {**computing, **{pid: size for pid, size in drawing.items() if pid not in computing}}
     return [(pid, size, is_desktop(pid, size)) for pid, size in sizes.items() if not is_mps_server(pid, size)]
