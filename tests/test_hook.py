@@ -294,6 +294,20 @@ def test_a_message_that_cannot_be_written_changes_no_exit_status(world):
     assert world.run("sh", "-c", "python -c pass 2>/dev/full; echo $?").stdout == "0\n"
 
 
+STDERRS = {
+    "a pipe with no reader": "signal.signal(signal.SIGPIPE, signal.SIG_DFL); os.close(end)",
+    "a full pipe": "os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ)))",
+    "a stream of bytes": "sys.stderr = io.BytesIO()",
+}
+
+
+@pytest.mark.parametrize("spoil", STDERRS.values(), ids=STDERRS)
+def test_a_message_neither_stops_nor_kills_a_program(world, spoil):
+    world.default("gpu:0", "strict = true")
+    pipe = "import fcntl, io, os, signal, sys; end, pipe = os.pipe(); os.dup2(pipe, 2)"
+    assert world.environ(f"{pipe}; {spoil}; os.environ['{MASK}'] = '1'")[MASK] == "0"
+
+
 def test_a_value_that_the_locale_cannot_spell_arrives_as_utf_8(world):
     world.default("cpu", 'env = { RUN = "模型" }')
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -4,6 +4,7 @@ import os
 import sys
 
 DEBUG = "GPUPROFILE_DEBUG"
+PIPE_PATIENCE = 2
 
 
 def say(message: str) -> None:
@@ -12,12 +13,24 @@ def say(message: str) -> None:
     original = sys.__stderr__
     try:
         if original and sys.stderr == original and sys.platform != "win32":
-            os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
+            if _takes_a_line(original.fileno()):
+                os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
         else:
             sys.stderr.write(line)
             sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):  # stderr is full or closed, or None under pythonw
+    except Exception:  # stderr is full or closed, None under pythonw, or any object of the program's
         pass
+
+
+def _takes_a_line(descriptor: int) -> bool:
+    """A full pipe that nobody reads would stop the program, and one with no reader may kill it."""
+    import select
+
+    if not hasattr(select, "poll"):
+        return True
+    poll = select.poll()
+    poll.register(descriptor, select.POLLOUT)
+    return any(not events & select.POLLERR for _, events in poll.poll(PIPE_PATIENCE * 1000))
 
 
 def trace(step: str, **facts: object) -> None:
