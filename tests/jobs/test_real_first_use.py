@@ -90,6 +90,20 @@ def test_pytorch_claims_the_card_that_backward_started_cuda_on(server):
     assert (child.wait(120), rival.cards, reported(server)) == (0, "2", "2")
 
 
+def test_a_setup_script_imports_pytorchs_build_tools_with_no_wait_and_no_cuda(server):
+    python = server.hooked(rig("torch"))
+    for _ in range(3):
+        hold(server, "auto")
+    server.default("auto", 'timeout = "0s"')
+    code = "import torch.utils.cpp_extension; print('built'); torch.cuda.is_available()"
+    done = server.python(code, python=python, env={"CUDA_HOME": server.cwd}, status=1)
+    assert (done.stdout, "gave up" in done.stderr, "cuInit" in str(server.driver_calls())) == (
+        "built\n",
+        True,
+        False,
+    )
+
+
 def test_numba_and_lightgbm_on_the_cpu_never_pick_and_xgboost_does(server):
     python = server.hooked(rig("cuda12-packages"))
     server.default("auto")

@@ -57,6 +57,7 @@ FRAMEWORKS = {
             "tensorflow.python.eager.context:Context._initialize_physical_devices",
             "tensorflow.python.client.session:BaseSession.__init__",
             "tensorflow.python.client.device_lib:list_local_devices",
+            "tensorflow.python.training.server_lib:Server.__init__",
         ),
         cpu_builds=[
             CpuBuild("python/platform/build_info.py", rb"is_(cuda|rocm)_build\W+True", ["tensorflow-plugins"])
@@ -101,6 +102,10 @@ FRAMEWORKS = {
     "flash_attn": Framework(add_on=True),
     "xformers": Framework(add_on=True),
 }
+
+# Importing these asks whether there is a GPU, only to print a warning: `pip wheel` must not queue for that.
+# The variables make the framework answer without starting CUDA.
+ONLY_ASKING = {"torch.utils.cpp_extension": {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}}
 
 # Launchers hold the choice when they are imported.
 LAUNCHERS = ("ray", "accelerate", "deepspeed", "mpi4py")

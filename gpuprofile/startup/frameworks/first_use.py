@@ -10,16 +10,18 @@ import os
 import sys
 from _thread import get_ident
 
-from .catalog import LAUNCHES
-from .watcher import after_import, on_fetch, wrap
+from .catalog import LAUNCHES, ONLY_ASKING
+from .watcher import after_import, around_import, on_fetch, wrap
 from .workers import is_ray_worker, start_rank
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Sequence
+    from types import ModuleType
+    from typing import Any, Callable, Mapping, Sequence
 
     from ..program import Program
     from .catalog import Package
+    from .watcher import Execute
 
 
 def lacks_claim(program: Program) -> bool:
@@ -51,6 +53,15 @@ def watch_first_use(program: Program, package: Package) -> None:
             program.guarded(lambda: claim(program))
         return progress.settled
 
+    def only_asking(module: ModuleType, execute: Execute) -> None:
+        if progress.settled:
+            execute(module)
+        else:
+            import_with(ONLY_ASKING[module.__name__], progress.importing, lambda: execute(module))
+
+    for name in ONLY_ASKING:
+        if name.startswith(f"{package.name}."):
+            around_import(name, only_asking)
     for seam in package.row.first_use:
         _watch_seam(seam, notice)
     if program.unpicked and not progress.watches_launches:
@@ -60,6 +71,19 @@ def watch_first_use(program: Program, package: Package) -> None:
         after_import("subprocess", lambda module: wrap(module, "Popen.__init__", start_rank(notice)))
     if has_started():  # during the import
         notice()
+
+
+def import_with(variables: Mapping[str, str], importing: list[int], execute: Callable[[], object]) -> None:
+    """Meanwhile the variables that the user has not set are in force, and this thread is among `importing`."""
+    added = {name: value for name, value in variables.items() if name not in os.environ}
+    os.environ.update(added)
+    importing.append(get_ident())
+    try:
+        execute()
+    finally:
+        importing.remove(get_ident())
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _watch_seam(seam: str, notice: Callable[[], bool]) -> None:

@@ -12,7 +12,7 @@ from ..program import Program
 from ..text import say
 from .caps import apply_cap
 from .catalog import FRAMEWORKS, KERNEL, POOLS, Package
-from .first_use import claim, lacks_claim, put_off, require, tell_jax, watch_first_use
+from .first_use import claim, import_with, lacks_claim, put_off, require, tell_jax, watch_first_use
 from .notebook import join_kernel, look_again, show_hold
 from .watcher import wrap, wrapped_spec
 from .workers import is_ray_worker, let_deepspeed_name_cards, start_worker, warn_if_rank_has_no_card
@@ -58,17 +58,8 @@ def _import_framework(program: Program, package: Package, execute: Callable[[], 
     progress = program.progress
     program.guarded(lambda: _prepare(program, package))
     is_watched = package.name in progress.watched
-    added = _quiet_jax(program) if package.name == "jax" else {}
-    os.environ.update(added)
-    if is_watched:
-        progress.importing.append(get_ident())
-    try:
-        execute()
-    finally:
-        if is_watched:
-            progress.importing.remove(get_ident())
-        for key in added:
-            os.environ.pop(key, None)
+    variables = _quiet_jax(program) if package.name == "jax" else {}
+    import_with(variables, progress.importing if is_watched else [], execute)
     if is_watched:
         program.guarded(lambda: watch_first_use(program, package))
     apply_cap(program, package.name)
@@ -79,8 +70,7 @@ def _quiet_jax(program: Program) -> dict[str, str]:
     if program.choice.device != "cpu" or os.environ.get(CUDA) != "-1":
         return {}
     program.progress.jax_is_on_cpu |= "JAX_PLATFORMS" not in os.environ
-    wanted = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
-    return {key: value for key, value in wanted.items() if key not in os.environ}
+    return {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 
 
 def _prepare(program: Program, package: Package) -> None:

@@ -57,6 +57,7 @@ class _Awaited:
 
     def __init__(self) -> None:
         self.actions: dict[str, list[Execute]] = {}
+        self.runners: dict[str, Around] = {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
@@ -64,7 +65,11 @@ class _Awaited:
         return wrapped_spec(name, path, target, self._around) if name in self.actions else None
 
     def _around(self, module: ModuleType, execute: Execute) -> None:
-        execute(module)
+        runner = self.runners.get(module.__name__)
+        if runner:
+            runner(module, execute)
+        else:
+            execute(module)
         for action in self.actions.pop(module.__name__, ()):
             action(module)
 
@@ -86,6 +91,12 @@ def after_import(name: str, action: Execute) -> None:
     _awaited.actions.setdefault(name, []).append(action)
     if _awaited not in sys.meta_path:
         sys.meta_path = [_awaited, *sys.meta_path]  # a new list: an import under way is walking the old one
+
+
+def around_import(name: str, runner: Around) -> None:
+    """Have `runner` run the module `name`, should it be imported later."""
+    _awaited.runners[name] = runner
+    after_import(name, lambda _: None)
 
 
 def wrap(root: object, path: str, around: Callable[[partial[Any]], Any]) -> bool:
