@@ -61,14 +61,12 @@ def use(selector: str | int, *, timeout: float | None = None) -> Selection:
 
 
 def _grant(program: Program, request: Request, timeout: float | None) -> None:
-    command = " ".join(["python", *sys.argv])
-    outcome, claim = request.grant(command, timeout, "To go on without a card: gpuprofile.use('cpu')")
+    outcome, claim = request.grant(program.command, timeout, "To go on without a card: gpuprofile.use('cpu')")
     program.apply(
         outcome.replace(changes={startup.STATE: request.environ.get(startup.STATE), **outcome.changes})
     )
     if claim and claim.keys:
-        claim.keep_across_exec()
-        program.hook.release = claim.close
+        program.own(claim)
 
 
 def current() -> Selection:

@@ -15,6 +15,7 @@ WAYS = {
     "after the import": f"import os, torch; os.environ.update({MASK}='0,1'); {SEE}",
     "bytes": f"import os; os.environb[b'{MASK}'] = b'1'; {SEE}",
     "putenv": f"import os; os.putenv('{MASK}', '0'); {SEE}",
+    "putenv with a path": f"import os, pathlib; os.putenv(pathlib.Path('{MASK}'), '0'); {SEE}",
     "a removal": f"import os; del os.environ['{MASK}']; os.unsetenv('{MASK}'); {SEE}",
     "clearing": f"import os; e = {{**os.environ}}; del e['{MASK}']; os.environ.clear(); os.environ.update(e); {SEE}",
 }
@@ -36,7 +37,7 @@ def server(world):
         ("3", "5,7", "7"),
         ("7", "5,7", "7"),
         ("7,5", "5,7", "7,5"),
-        ("5,5", "5,7", "7"),
+        ("5,5", "5,7", "5"),
         (" 0, 1", "5,7", "5,7"),
         ("GPU-b", "5,7", "GPU-b"),
         ("GPU-c", "5,7", "5"),
@@ -112,3 +113,18 @@ print(os.environ["{MASK}"], os.environ.copy().get("A"))
 """
     done = server.gp("run", "gpu:7", "--strict", "--", "python", "-bb", "-c", code)
     assert (done.stdout, done.stderr.count("\n"), f"removed {MASK}" in done.stderr) == ("7 None\n", 1, True)
+
+
+@pytest.mark.parametrize("request_", ["gpu:7", "gpu:7 --strict"])
+def test_patching_another_variable_is_not_reported_as_removing_the_mask(server, request_):
+    code = f"import os, unittest.mock as mock\nwith mock.patch.dict(os.environ, A='1'): pass\n{SEE}"
+    done = server.gp("run", *request_.split(), "--", "python", "-c", code)
+    assert (uuids_in(done.stdout), done.stderr) == ([server.uuid(7)], "")
+
+
+def test_a_deep_copy_of_the_environment_is_the_programs_own_and_moves_no_card(server):
+    code = (
+        f"import copy, os; e = copy.deepcopy(os.environ); e['{MASK}'] = '0'; assert e['{MASK}'] == '0'; {SEE}"
+    )
+    done = server.gp("run", "gpu:7", "--strict", "--", "python", "-c", code)
+    assert (uuids_in(done.stdout), done.stderr) == ([server.uuid(7)], "")

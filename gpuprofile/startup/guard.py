@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 
-from . import apply
+from . import MASKS, ORDER, RAW_ENVIRON, STATE, apply
 from .formats import plain, read_choice, read_record
 from .rules import after_assignment
 
@@ -19,19 +20,40 @@ def checked(hook: Hook, change: Callable[..., None], arguments: Sequence[Any]) -
     """Make the program's change, and then the rules' own."""
     hook.guarded = False
     try:
+        if vars(hook).get("picked"):  # the program may be putting back an environment from before the pick
+            os.environ[STATE] = vars(hook)["picked"]
         record = read_record(os.environ)  # first, since `os.environ.clear()` takes it too
+        choice = read_choice(hook.choice)
         change(*arguments)
-        if isinstance(
-            arguments[0], (str, bytes)
-        ):  # os.putenv and os.unsetenv go behind the back of os.environ
-            name, *value = map(os.fsdecode, arguments)
-            if value:
-                os.environ[name] = value[0]
-            else:
-                os.environ.pop(name, None)
-        outcome = after_assignment(os.environ, record, read_choice(hook.choice))
+        data = getattr(arguments[0], "_data", None)
+        if data is None:
+            _follow_putenv(*map(os.fsdecode, arguments))
+        elif data is not RAW_ENVIRON:  # a deep copy is meant for a child, yet it writes to this process too
+            for name in (*MASKS, ORDER):
+                if choice.strict and name in os.environ:
+                    os.putenv(name, os.environ[name])
+            return
+        outcome = after_assignment(os.environ, record, choice)
         said = vars(hook)["said"]  # a line in a loop is reported once
-        apply(hook, plain(outcome.replace(notes=[note for note in outcome.notes if note not in said])))
-        said.update(outcome.notes)
+        notes = [note for note in outcome.notes if note not in said and not _is_ending_a_patch()]
+        apply(hook, plain(outcome.replace(notes=notes)))
+        said.update(notes)
     finally:
         hook.guarded = True
+
+
+def _follow_putenv(name: str, value: str | None = None) -> None:
+    """`os.putenv` and `os.unsetenv` go behind the back of `os.environ`."""
+    if name in (*MASKS, ORDER):
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _is_ending_a_patch() -> bool:
+    """`mock.patch.dict` ends by clearing the environment and filling it again, whatever it has patched."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "_unpatch_dict":
+        frame = frame.f_back
+    return frame is not None

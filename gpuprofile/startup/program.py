@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Callable
 
     from . import Hook
+    from .queue.claims import Claim
     from .values import Choice, Outcome, Record
 
 
@@ -81,6 +82,11 @@ class Program:
             return bool(choice.uuids)  # it has only narrowed a `strict` choice
         return choice.device not in (None, "cpu", "unmanaged")
 
+    @property
+    def command(self) -> str:
+        """As a claim shows it. A program may have put anything into `sys.argv`."""
+        return " ".join(map(str, ["python", *getattr(sys, "argv", [])]))
+
     def resolver(self) -> CachedResolver:
         return CachedResolver(self.owner, self.hook.prefix, self.hook.script)
 
@@ -101,7 +107,15 @@ class Program:
             say(f"the device choice was not completed: {error!a} (try: gpuprofile doctor)")
 
     def apply(self, outcome: Outcome) -> None:
+        vars(self.hook).pop("picked", None)
         apply(self.hook, plain(outcome))
+
+    def own(self, claim: Claim) -> None:
+        """Keep the claim until this process ends, or makes another request."""
+        claim.keep_across_exec()
+        self.hook.release = claim.close
+        if self.choice.strict:
+            vars(self.hook)["picked"] = os.environ.get(STATE)  # for the guard
 
     def keep(self, record: Record) -> None:
         """Replace the state record. The choice that it holds becomes this process's own."""

@@ -69,6 +69,30 @@ def test_a_program_whose_cuda_has_started_claims_that_very_card(stored):
     assert (rival.cards, lines(child, 2)[1], claimed(stored)) == ("2", "2", [2])
 
 
+def test_an_environment_put_back_from_before_the_pick_does_not_bring_back_the_likely_card(stored):
+    code = """
+import torch, unittest.mock as mock
+print("imported"), input()
+with mock.patch.dict(os.environ, A="1"):
+    torch.cuda._parse_visible_devices()
+print(gpus(torch))"""
+    child = script(stored, code)
+    lines(child, 1)
+    rival = hold(stored, "auto")
+    go_on(child)
+    assert (rival.cards, lines(child, 2)[1], claimed(stored)) == ("2", "5", [2, 5])
+
+
+def test_a_program_may_have_any_arguments_and_give_a_rank_any_mapping(stored):
+    code = """
+import subprocess, sys, torch, types
+sys.argv.append(7)
+env = types.MappingProxyType(dict(os.environ, LOCAL_RANK="0"))
+subprocess.run([sys.executable, "-c", "import show, torch; print(show.gpus(torch))"], env=env)"""
+    child = script(stored, code)
+    assert (lines(child, 1), claimed(stored), child.err().count("\n")) == (["2"], [2], 1)
+
+
 def test_cuda_that_started_before_the_import_has_its_first_card_claimed(stored):
     stored.default("auto", 'pool = "gpu:5,7"')
     child = script(stored, "import _cuda; _cuda.start(); import torch; print('imported')")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from .. import CUDA, MASKS, ORDER
 from ..flow import read
@@ -34,10 +33,6 @@ OTHERWISE = "otherwise"  # the key with the alternatives that are left, as in `a
 WAY_OUT = "To go on without a card: GPUPROFILE=cpu"
 
 
-def _command() -> str:
-    return " ".join(["python", *getattr(sys, "argv", [])])
-
-
 def _extras(program: Program) -> Changes:
     return {name: value for name, value in program.record.ours.items() if name not in (*MASKS, ORDER)}
 
@@ -62,7 +57,7 @@ def keep_ancestors_cards(program: Program) -> None:
     record = program.record
     if not (record.claim and record.hold) or record.hold.pid == os.getpid() or program.hook.release:
         return
-    claim = rejoin(record.claim, _command())
+    claim = rejoin(record.claim, program.command)
     if claim.keys:
         claim.keep_across_exec()
         program.progress.leave_ancestors_claim = claim.close
@@ -93,15 +88,10 @@ def claim_named_cards(program: Program) -> None:
         return
     if program.choice.device == "gpu" and len(terms.labels) > 1:
         return  # it allows every card, and most programs use one
-    claim = claim_if_free(terms, _command(), family_of(program).name)
+    claim = claim_if_free(terms, program.command, family_of(program).name)
     _say_notes(claim)
     if claim.keys:
-        _own(program, claim)
-
-
-def _own(program: Program, claim: Claim) -> None:
-    claim.keep_across_exec()
-    program.hook.release = claim.close
+        program.own(claim)
 
 
 def _say_notes(claim: Claim) -> None:
@@ -189,9 +179,9 @@ class Auto:
         if only_card or (only and has_alternative):  # once CUDA has the card, no alternative can be had
             keys = [key for key in terms.labels if only is None or key in only]
             terms = terms.replace(labels={key: terms.labels[key] for key in keys})
-            claim = claim_if_free(terms, _command(), family.name)
+            claim = claim_if_free(terms, self.program.command, family.name)
         else:
-            picker = Picker(self._pool, _command(), family.name)
+            picker = Picker(self._pool, self.program.command, family.name)
             picker.only, picker.guest, picker.parent = only, family.is_guest, family.head
             taken = self._wait(picker, has_alternative)
             if taken is None:
@@ -202,7 +192,7 @@ class Auto:
             claim, keys = taken, taken.keys
         chosen = self.choice.replace(keys={k: v for k, v in self.choice.keys.items() if k != OTHERWISE})
         self._apply(picked_plan(self._pool, keys, claim, Plan(chosen)), os.getpid())
-        _own(self.program, claim)
+        self.program.own(claim)
         if not claim.notes:
             say(f"{chosen.device} took " + ", ".join(f"{terms.labels[k]} ({terms.models[k]})" for k in keys))
         for note in claim.notes:

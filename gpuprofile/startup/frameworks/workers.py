@@ -80,11 +80,13 @@ def start_rank(claim: Callable[[], object]) -> Callable[[partial[Any]], Any]:
             return start()
         before = dict(os.environ)
         claim()
-        news = {name: value for name, value in os.environ.items() if value != before.get(name)}
-        for name in news:
-            if given is not os.environ and given.get(name) == before.get(name):
-                given[name] = news[name]  # in place: a launcher makes each rank's from the same copy
-        return start()
+        if given is os.environ:
+            return start()
+        env = given if isinstance(given, dict) else dict(given)
+        for name, value in os.environ.items():
+            if value != before.get(name) and env.get(name) == before.get(name):
+                env[name] = value  # in place: a launcher makes each rank's from the same copy
+        return start(env=env)
 
     return around
 

@@ -39,11 +39,12 @@ def inside(mask: str | None, chosen: str, uuids: str = "") -> str:
         return chosen
     spellings = [*enumerate(cards), *enumerate(_entries(uuids))]
     places = [next((at for at, name in spellings if _names(entry, name)), None) for entry in asked]
-    if None not in places and len(set(places)) == len(places):
+    names_only_chosen = None not in places
+    if names_only_chosen and len(set(places)) == len(places):
         return mask
     picked = []
     for position, (entry, place) in enumerate(zip(asked, places)):
-        if isinstance(entry, int):
+        if isinstance(entry, int) and not names_only_chosen:
             place = entry
         picked.append(chosen.split(",")[(position if place is None else place) % len(cards)])
     return ",".join(dict.fromkeys(picked))
