@@ -29,6 +29,7 @@ class Package(NamedTuple):
     compiles: bool = (
         False  # it makes or picks kernels as it runs, so its binaries do not say which cards suit
     )
+    links_ptx_with: str = ""  # without one of these distributions, it hands its toolkit's PTX to the driver
     variants: str = ""  # a pattern of its binaries, one a CUDA version, of which PyTorch's CUDA picks one
     variant_variable: str = ""  # it overrules that pick
     takes_any_minor_from: str | None = (
@@ -39,16 +40,19 @@ class Package(NamedTuple):
     loads: list[str] = []  # noqa: RUF012  # the parts of CUDA that it opens as it runs
     searches_from: str | None = None  # the release that looks in pip's folders and the toolkit's by itself
     preload: str = ""  # its function that loads pip's
+    stands_alone: bool = False  # it never imports a framework, which would load them for it
 
     # Whether the GPU is wanted of it.
     mostly_cpu: str = ""  # a pattern of the distributions that people install with no GPU in mind
     asks: str = ""  # a pattern of what a script writes to get the GPU
+    asks_for_cuda: str = ""  # of what its OpenCL build cannot serve, if it has such a build
 
     # How to get a GPU build.
     install: str = ""  # pip's name; `{cuda}` is the major version
     cmake: dict[str, str] = {}  # noqa: RUF012  # for each vendor, the flag, if it must be compiled
     conda: str = ""  # conda-forge's spelling; `{version}` is the installed one
     released_with_torch: bool = False  # each release is built for one PyTorch
+    only_on_pypi: bool = False  # PyTorch's indexes, one a CUDA, do not have it
 
 
 def table(name: str) -> dict[str, Any]:
@@ -71,6 +75,7 @@ def with_used(imports: Collection[str]) -> tuple[str, ...]:
 
 
 def asked_in(source: str) -> tuple[str, ...]:
-    """The packages whose GPU a script asks for, and the preloading functions that it calls."""
+    """The packages whose GPU a script asks for, `NAME.cuda` if OpenCL will not do, and the preloading that it calls."""
     asked = [name for name, row in PACKAGES.items() if row.asks and re.search(row.asks, source)]
+    asked += [f"{name}.cuda" for name in asked if re.search(PACKAGES[name].asks_for_cuda or "(?!)", source)]
     return (*asked, *(row.preload for row in PACKAGES.values() if row.preload and row.preload in source))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from gpuprofile.doctor.advice.commands import changes_a_variable
 from gpuprofile.doctor.checks import (
     access,
     amd,
@@ -57,6 +58,7 @@ _INSTALL: tuple[BuildCheck, ...] = (
     packages.plugins,
     packages.framework,
     packages.variant,
+    packages.glibc,
 )
 _FIT: tuple[BuildCheck, ...] = (
     amd.code,
@@ -64,6 +66,7 @@ _FIT: tuple[BuildCheck, ...] = (
     builds.gpu_support,
     builds.driver_version,
     libraries.missing,
+    libraries.opencl,
     libraries.version,
     libraries.compiler,
     running.small_card,
@@ -82,7 +85,7 @@ def chain(scene: Scene) -> Iterator[Finding]:
                 f._replace(framework=build.framework) for check in checks for f in check(scene, build)
             )
 
-    if host.system == "macos" and host.processor == "arm64":
+    if host.system == "macos":
         yield from of_build(*_INSTALL, apple.gpu_support, running.probe)
         return
     if scene.vendor == "amd" and host.wsl and not scene.cards:
@@ -182,6 +185,16 @@ def _unexamined(facts: Facts) -> Iterator[Finding]:
         yield note._replace(remedy=Remedy("name the Python that runs your program, with --python PATH"))
 
 
+def _for_the_kernel(finding: Finding, kernel: str | None) -> Finding:
+    """A variable that is changed in a terminal does not reach it."""
+    if kernel and finding.remedy and changes_a_variable(finding.command or ""):
+        where = (
+            f'; a kernel takes its variables from "env" in {kernel}, else from the shell that starts Jupyter'
+        )
+        return finding._replace(remedy=finding.remedy._replace(advice=finding.remedy.advice + where))
+    return finding
+
+
 def diagnose(facts: Facts) -> list[Finding]:
     """The cause first. A second cause, such as another package's, follows it as a warning."""
     builds = [build for build in examined(facts) if not _is_bystander(facts, build)]
@@ -192,7 +205,7 @@ def diagnose(facts: Facts) -> list[Finding]:
         found += process.check(scene, facts.process)
     once: dict[tuple[str, str], Finding] = {}
     for finding in found:
-        once.setdefault((finding.code, finding.message), finding)
+        once.setdefault((finding.code, finding.message), _for_the_kernel(finding, facts.python.kernel))
     ordered = sorted(once.values(), key=lambda finding: (not finding.is_error, CODES.index(finding.code)))
     ordered[1:] = [
         finding._replace(severity="warning") if finding.is_error else finding for finding in ordered[1:]

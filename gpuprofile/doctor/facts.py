@@ -17,7 +17,7 @@ from gpuprofile.hardware.cards import Card, Driver
 
 System = Literal["linux", "windows", "macos"]
 Framework = str  # a GPU package's import name
-Backend = Literal["cuda", "rocm", "xpu", "metal", "directml", "other", "cpu"]
+Backend = Literal["cuda", "rocm", "xpu", "metal", "directml", "opencl", "other", "cpu"]
 Manager = Literal["pip", "uv", "poetry", "pixi", "conda"]
 
 DISABLE = "GPUPROFILE_DISABLE"
@@ -193,10 +193,12 @@ class Build(NamedTuple):
     built_against: str | None = None  # that framework's version, if it names one
     unresolved: tuple[
         str, ...
-    ] = ()  # a binary, and the first of the framework's symbols that it will not find
+    ] = ()  # a binary, and the first of the framework's symbols or files that it will not find
     variants: tuple[
         str, ...
     ] = ()  # the CUDA versions that it has a binary for, if none of them is the wanted one
+    glibcs: tuple[str, ...] = ()  # the one that it needs and this system's, if that is older
+    toolkit: str | None = None  # the CUDA whose PTX it hands to the driver
     overwritten: bool = False  # another distribution's files have replaced the GPU build's
     optional: bool = False  # it is not seen to need its GPU part
     idle: tuple[str, ...] = ()  # parts that cannot load, beside others that can

@@ -16,6 +16,7 @@ _BACKENDS = {
     "xpu": "Intel GPUs",
     "metal": "Metal",
     "directml": "DirectML",
+    "opencl": "OpenCL",
     "other": "another kind of GPU",
     "cpu": "the CPU only",
 }

@@ -99,6 +99,11 @@ def test_apples_gpu_is_not_known_rather_than_absent():
     assert (report.codes, "Apple" in report.notes[0]) == ([], True)
 
 
+def test_a_mac_under_rosetta_is_not_told_to_install_nvidias_driver():
+    report = judged(machine(host=Host("macos", "x86_64"), builds=(build("torch", "2.2.2"),)))
+    assert (report.codes, "Rosetta" in report.findings[0]["fix"]) == ([], True)
+
+
 def radeon(index, target, **more):
     return Card("amd", index, f"Radeon ({target})", **more)
 

@@ -119,6 +119,16 @@ def test_an_extension_of_another_pytorch_lacks_its_symbols(site, name):
     site.report().only("cpu-build", "PyTorch")
 
 
+def test_an_extension_may_link_a_library_that_this_pytorch_no_longer_has(site):
+    site.torch()
+    site.binary("torch/lib/libtorch_cuda.so")
+    site.package("boxes", "1.6")
+    site.binary(f"boxes/_ext{EXTENSION}", "libc10.so", "libtorch_cuda_cu.so")
+    site.report().only("build-mismatch", "needs libtorch_cuda_cu.so")
+    site.binary("torch/lib/libtorch_cuda_cu.so")
+    assert site.report().codes == []
+
+
 def test_an_extension_compiled_without_cuda_has_only_its_cpu_half(site):
     site.torch()
     site.package("scatter", "1.2", "import torch\nif torch.cuda.is_available():\n    import scatter.ops_cuda")
@@ -212,6 +222,84 @@ def test_llama_cpp_is_compiled_for_the_cpu_unless_told(site):
     site.report(python=Python(manager="uv")).only("cpu-build", "uv add", "--no-cache", "pyproject.toml")
     site.binary("llama_cpp/lib/libggml-cuda.so", "libcublas.so.12")
     site.report().only("library-missing", "libcublas.so.12")
+
+
+def test_a_script_that_imports_no_framework_is_lent_no_library(site):
+    site.torch()
+    site.package("llama_cpp_python", "0.3.2", module="llama_cpp")
+    site.binary("llama_cpp/lib/libggml-cuda.so", "libcudart.so.12", "libcublas.so.12")
+    assert "libcudart.so.12, libcublas.so.12 only in" in site.report().notes[0]
+    site.report("import sys, llama_cpp").only("library-missing", "export LD_LIBRARY_PATH")
+    assert [site.report(f"import {name}, llama_cpp").codes for name in ("torch", "ctypes", "mine")] == [
+        []
+    ] * 3
+
+
+def test_an_opencl_build_is_no_cpu_build_but_needs_a_registered_driver(site):
+    site.package("lightgbm", "4.5.0")
+    site.binary("lightgbm/lib_lightgbm.so", source="void clGetPlatformIDs() {}")
+    asking = "import lightgbm\nlightgbm.train(dict(device='{}'))".format
+    site.report(asking("gpu")).only("library-missing", "nvidia.icd")
+    assert site.report(env={"OCL_ICD_VENDORS": "/elsewhere"}).codes == []
+    install.put(site.clinic.world.sysroot / "etc/OpenCL/vendors/nvidia.icd")
+    assert site.report().codes == site.report(asking("gpu")).codes == []
+    site.report(asking("cuda")).only("cpu-build", "built for OpenCL", 'the device "gpu"')
+
+
+def test_a_cpu_wheel_is_not_mended_by_installing_it_again(site):
+    site.package("xgboost", "3.1.2")
+    site.binary("xgboost/libxgboost.so")
+    assert "pip install" not in site.report().only("cpu-build", "conda-forge")["fix"]
+
+
+def test_numba_alone_cannot_use_a_toolkit_that_is_ahead_of_the_driver(site):
+    site.package("numba", "0.60.0")
+    for file in ("nvvm/lib64/libnvvm.so.4", "lib64/libcudart.so.12.5.82"):
+        install.put(site.clinic.world.sysroot / "usr/local/cuda" / file)
+    site.report(driver="550.54", cuda=(12, 4)).only("driver-too-old", "compiles with CUDA 12.5")
+    assert site.report(driver="555.42", cuda=(12, 5)).codes == []
+    site.package("numba-cuda", "0.20.0", module="numba_cuda")
+    assert site.report(driver="550.54", cuda=(12, 4)).codes == []
+
+
+@pytest.mark.parametrize(("glibc", "codes"), [("2.17", []), ("2.999", ["build-mismatch"])])
+def test_a_wheel_for_a_later_glibc_does_not_load(site, glibc, codes):
+    site.torch()
+    site.package("flash_attn", "2.8.0")
+    versions = site.clinic.world.write("versions", f"GLIBC_{glibc} {{ global: *; }};")
+    site.clinic.library(site.folder / f"flash_attn_2_cuda{EXTENSION}", "", f"-Wl,--version-script={versions}")
+    assert site.report().codes == codes
+
+
+def test_the_cpu_build_of_an_unknown_package_overwrites_its_gpu_build(site):
+    core = site.binary("oar/core.so", source=kernels(80))
+    record = f"oar/__init__.py,,900\noar/core.so,,{core.stat().st_size}\n"
+    install.put(site.package("oar-gpu", "2.6", module="oar") / "RECORD", record)
+    site.report(capability=(6, 1)).only("gpu-too-old", "oar 2.6")
+    rival = install.put(site.package("oar", "2.6") / "RECORD", "oar_tools/__init__.py,,900\n")
+    assert site.report().codes == []
+    rival.write_text(record)
+    site.report().only("install-broken", severity="warning")
+    site.binary("oar/core.so", source="char padding[9000] = {1};")
+    site.report().only("install-broken", "uninstall -y oar oar-gpu", "install oar-gpu==2.6")
+
+
+def test_an_extension_that_says_it_has_no_cuda_is_a_cpu_build(site):
+    site.torch()
+    site.package("boxes", "0.6")
+    refusal = 'const char *why = "Not compiled with GPU support";'
+    site.binary(f"boxes/_C{EXTENSION}", "libc10.so", source=refusal)
+    site.report().only("cpu-build", "boxes 0.6", "compile it again")
+    site.binary(f"boxes/_D{EXTENSION}", "libc10_cuda.so")
+    assert site.report().codes == []
+
+
+def test_vllm_for_another_cuda_gets_the_pytorch_that_it_is_built_for(site):
+    site.torch("2.11.0+cu126", "12.6")
+    site.package("vllm", "0.21.0", requires=["torch==2.11.0"])
+    site.binary("vllm/_C.abi3.so", "libcudart.so.13")
+    site.report(driver="580.65", cuda=(13, 0)).only("build-mismatch", "uninstall -y torch &&")
+    site.report(driver="560.35", cuda=(12, 6)).only("build-mismatch", "a build of vLLM for CUDA 12.6")
 
 
 def test_cupy_and_ctranslate2_open_libraries_that_they_do_not_link(site):

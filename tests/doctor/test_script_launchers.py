@@ -89,7 +89,7 @@ def test_under_strict_a_mask_is_read_inside_the_choice(examine):
         "import ctranslate2\nctranslate2.Generator(path) #!",
         LOADS + " #!\nprint(torch.cuda.is_available())\nnet.eval()(x.to(net.device))",
         "import torch\ndevice = torch.device('cuda')\ntorch.optim.SGD(net.parameters()) #!",
-        "from llama_cpp import Llama\nLlama('m.gguf', n_gpu_layers=0)",
+        "from llama_cpp import Llama\nLlama('m.gguf', n_gpu_layers=0) #!",
         "from llama_cpp import Llama\nLlama('m.gguf', **options)",
         LOADS + "\nnet.to(where)",
         LOADS + "\nprint(net.cuda())",
@@ -151,3 +151,19 @@ def test_a_stored_strict_choice_reaches_the_check_of_a_script(clinic):
         [],
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "stays"),
+    [
+        ("WhisperModel(name, device='cpu', compute_type='int8')", True),
+        ("WhisperModel(name)", False),
+        ("WhisperModel(name, device='cpu')\nWhisperModel(name, device=chosen)", False),
+        ("WhisperModel(name, 'cuda')\nWhisperModel(name, device='cpu')", False),
+        ("WhisperModel(name) if fast else WhisperModel(name, device='cpu')", False),
+        ("Llama(name, n_gpu_layers=0 if slow else 9)", False),
+    ],
+)
+def test_a_model_that_is_only_ever_given_the_cpu_stays_there(examine, code, stays):
+    report = examine("a.py", f"from faster_whisper import WhisperModel\nfrom llama_cpp import Llama\n{code}")
+    assert report.codes == ([ON_CPU] if stays else [])

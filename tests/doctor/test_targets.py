@@ -74,7 +74,7 @@ def test_a_notebook_is_judged_in_its_kernel_with_the_kernels_variables(clinic):
     clinic.doctor(notebook).only("library-missing", "libcudnn.so.8")
     variables = {"LD_LIBRARY_PATH": f"{libraries}:${{LD_LIBRARY_PATH}}", MASK: "5"}
     world.write(spec, json.dumps({**kernel, "env": variables}))
-    clinic.doctor(notebook, "--python", venv).only("mask-missing-card", f"{MASK}=5")
+    clinic.doctor(notebook, "--python", venv).only("mask-missing-card", f"{MASK}=5", "tf/kernel.json")
     world.write(spec, '{"argv": []}')
     assert "kernel.json starts is not known" in clinic.doctor(notebook).notes[0]
 

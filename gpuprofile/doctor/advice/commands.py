@@ -39,6 +39,11 @@ def unset_variable(name: str, host: Host) -> str:
     return f'set "{name}="' if host.system == "windows" else f"unset {name}"
 
 
+def changes_a_variable(command: str) -> bool:
+    """Whether that is all it does."""
+    return bool(re.fullmatch(r'(?:export |unset |set "|\$env:|Remove-Item Env:)(?:(?!&&|; ).)*', command))
+
+
 def search_first(folders: list[str], host: Host) -> str:
     if host.system == "windows":
         return set_variable("PATH", ";".join([*folders, "$env:PATH" if host.powershell else "%PATH%"]), host)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice import releases
 from gpuprofile.doctor.advice.managers import Change, installing
+from gpuprofile.doctor.catalog import PACKAGES
 from gpuprofile.doctor.facts import VENDORS, Build, Facts, Library
 from gpuprofile.doctor.findings import Remedy
 from gpuprofile.doctor.tables import dotted, major_of, numbers
@@ -49,11 +50,16 @@ def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Reme
     if build.built_on and build.backend == "cpu" and vendor == "nvidia":
         advice = "compile it again, with CUDA's compiler on PATH, or install a wheel for this PyTorch's CUDA"
         return installing(facts, advice, Change([pip_name(build)], against_installed=True))
+    if advice and build.framework not in PACKAGES:  # the GPU build is the first of its rivals
+        change = Change([f"{pip_name(build)}=={build.version}"], sorted(build.distributions))
+        return installing(facts, advice, change)
     if vendor != "nvidia" or not row.install:
         return Remedy(
             advice or f"install a build of {row.title} for {VENDORS[vendor]} cards, if there is one"
         )
     wanted = for_cuda(build, cuda_here(facts, build)) or (row.install if row.cudas else pinned)
+    if wanted == pinned and list(build.distributions) == [row.install]:  # pip would fetch the same wheel
+        return Remedy(f"this wheel has no CUDA, so try a later {row.title} or conda-forge's, or compile it")
     return installing(facts, advice or "install its GPU build", Change([wanted], sorted(build.distributions)))
 
 
@@ -64,9 +70,14 @@ def for_this_torch(facts: Facts, build: Build) -> Remedy:
     advice = f"install the build of {build.row.title} for PyTorch {base.version}"
     if not build.row.released_with_torch:
         return installing(facts, f"{advice}, or compile it", Change([name], against_installed=True))
-    change = releases.cuda_build("torch", base.version, base.cuda if name != "vllm" else None)
+    change = releases.cuda_build("torch", base.version, None if build.row.only_on_pypi else base.cuda)
     if build.built_against and numbers(build.built_against)[:2] != numbers(base.version)[:2]:
         advice += f", or go to PyTorch {build.built_against}"
+    elif build.row.only_on_pypi and build.cuda and major_of(build.cuda) != major_of(base.cuda):
+        if not releases.driver_runs(facts, build.cuda):
+            return Remedy(f"install a build of {build.row.title} for CUDA {base.cuda}, from its own index")
+        advice = f"install PyPI's PyTorch, for which PyPI's {build.row.title} is built"
+        return installing(facts, advice, change._replace(remove=["torch"]))
     return installing(facts, advice, change._replace(add=[name, *change.add], remove=[name]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuprofile.doctor.advice.managers import Change, installing
 from gpuprofile.doctor.checks.packages import matching_plugin
 from gpuprofile.doctor.facts import Build
-from gpuprofile.doctor.findings import TRY_IT, Finding, not_known
+from gpuprofile.doctor.findings import TRY_IT, Finding, Remedy, not_known
 from gpuprofile.doctor.scene import Scene
 from gpuprofile.doctor.tables import numbers, within
 
@@ -24,7 +24,10 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
     if scene.has_run_on_gpu or build.built_on:
         return
     without = f"{build.title} cannot use Apple's GPU"
-    if has_metal(build) or (build.backend != "cpu" and build.framework != "tensorflow"):
+    if scene.facts.host.processor != "arm64":
+        note = not_known(f"this Python is for Intel Macs, so whether {build.title} finds a GPU is not known")
+        yield note._replace(remedy=Remedy("on an Apple chip, use an arm64 Python, and no Rosetta"))
+    elif has_metal(build) or (build.backend != "cpu" and build.framework != "tensorflow"):
         name = ', which PyTorch calls "mps" and never "cuda",' if build.framework == "torch" else ""
         yield not_known(f"Apple's GPU{name} has no driver or mask to check; {TRY_IT}")
     elif build.framework == "torch":

@@ -213,7 +213,10 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
         return
     if built_for == scene.vendor == "amd" or (build.backend is None and (build.built_on or build.damaged)):
         return
-    if built_for == scene.vendor or not (built_for or build.backend == "cpu"):
+    asks_for_cuda = (
+        build.backend == "opencl" and facts.script and f"{build.framework}.cuda" in facts.script.asks
+    )
+    if built_for == scene.vendor or not (built_for or build.backend == "cpu" or asks_for_cuda):
         yield not_known(f"whether {build.title} can use {named(cards[0])} is not known; {TRY_IT}")
         return
     if not build.is_framework:
@@ -228,11 +231,13 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
         message = f"{named(cards[0])} is too old for every GPU build of {build.row.title}"
         yield Finding("gpu-too-old", message, (_capability_line(cards[0]),), remedy)
         return
+    built = f"for {VENDORS[built_for]} cards only" if built_for else "without GPU support"
+    if asks_for_cuda:
+        built = "for OpenCL, and the script asks for CUDA"
+        remedy = remedy._replace(advice=f'ask for the device "gpu", or {remedy.advice}')
     yield Finding(
         "cpu-build",
-        f"{build.title} is built for {VENDORS[built_for]} cards only"
-        if built_for
-        else f"{build.title} is built without GPU support",
+        f"{build.title} is built {built}",
         lines(
             installed(build),
             build.framework == "jax" and not built_for and "there is no GPU plugin beside jaxlib",
@@ -244,8 +249,15 @@ def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
 
 def driver_version(scene: Scene, build: Build) -> Iterator[Finding]:
     facts, capability = scene.facts, _capability(scene)
+    too_old = f"driver {facts.driver.version} is too old for {build.title}"
     if build.backend != "cuda" or scene.vendor != "nvidia" or scene.has_run_on_gpu:
         return
+    if facts.driver.cuda and numbers(build.toolkit) > facts.driver.cuda:
+        why = f"it compiles with CUDA {build.toolkit}, and the driver reads PTX only up to {dotted(facts.driver.cuda)}"
+        remedy = Remedy(
+            f"upgrade the driver, or install CUDA {dotted(facts.driver.cuda)} in place of {build.toolkit}"
+        )
+        yield Finding("driver-too-old", too_old, (why,), remedy)
     floor = tables.driver_floor(build.cuda, facts.host.has_windows_driver)
     if not build.cuda and (build.built_on or build.row.compiles):  # the CUDA beside it decides
         return
@@ -266,6 +278,4 @@ def driver_version(scene: Scene, build: Build) -> Iterator[Finding]:
     elif facts.driver.cuda and (wanted := packages.for_cuda(build, str(facts.driver.cuda[0]))):
         advice = f"{remedy.advice}, or install its build for CUDA {facts.driver.cuda[0]}"
         remedy = installing(facts, advice, Change([wanted], sorted(build.distributions)))
-    yield Finding(
-        "driver-too-old", f"driver {facts.driver.version} is too old for {build.title}", (why,), remedy
-    )
+    yield Finding("driver-too-old", too_old, (why,), remedy)

@@ -15,7 +15,7 @@ from gpuprofile.doctor.findings import Finding, Remedy, lines
 from gpuprofile.doctor.scene import Scene
 from gpuprofile.doctor.tables import dotted, major_of, numbers
 
-_LOAD_NO_CUDA = ("numpy", "onnx", "PIL", "cv2")
+_LOAD_NO_CUDA = {"numpy", "onnx", "PIL", "cv2", *sys.stdlib_module_names} - {"ctypes", "importlib"}
 _NEEDS_NVML_FROM = (2, 22)  # TensorFlow
 
 
@@ -57,6 +57,22 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
         yield Finding("library-missing", f"{build.title} lists no GPU without libnvidia-ml.so.1", (), remedy)
 
 
+def opencl(scene: Scene, build: Build) -> Iterator[Finding]:
+    if (
+        build.backend == "opencl"
+        and not scene.has_run_on_gpu
+        and not all(each.path for each in build.libraries)
+    ):
+        remedy = Remedy("install the card's OpenCL driver")
+        if scene.vendor == "nvidia" and not scene.facts.host.wsl:
+            command = (
+                "mkdir -p /etc/OpenCL/vendors && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd"
+            )
+            remedy = Remedy("as root, register NVIDIA's", command)
+        message = f"{build.title} is built for OpenCL, and /etc/OpenCL/vendors names no driver"
+        yield Finding("library-missing", message, (), remedy)
+
+
 def _is_pips(library: Library) -> bool:
     return bool(re.search(r"[\\/](?:nvidia[\\/]\w+|torch)[\\/](?:lib|bin)[\\/]", library.elsewhere or ""))
 
@@ -68,13 +84,10 @@ def _lenders(facts: Facts) -> list[Build]:
 
 def _may_be_lent(facts: Facts, build: Build) -> bool:
     """False if nothing here could load them, or the script is seen to do nothing that would."""
-    script, preload = facts.script, build.row.preload
-    if script and preload and build.framework in script.imports and preload not in script.asks:
-        return bool(
-            _lenders(facts)
-            and set(script.imports) - {build.framework, *_LOAD_NO_CUDA, *sys.stdlib_module_names}
-        )
-    return bool(preload or _lenders(facts))
+    script, row = facts.script, build.row
+    if script and row.stands_alone and build.framework in script.imports and row.preload not in script.asks:
+        return bool(_lenders(facts) and set(script.imports) - _LOAD_NO_CUDA - {build.framework})
+    return bool(row.preload or _lenders(facts))
 
 
 def _lent(facts: Facts, build: Build, libraries: list[Library]) -> Iterator[Finding]:
@@ -82,7 +95,8 @@ def _lent(facts: Facts, build: Build, libraries: list[Library]) -> Iterator[Find
     if build.row.preload not in done and not any(lender.framework in done for lender in _lenders(facts)):
         ways = [f"imports {lender.row.title} first" for lender in _lenders(facts)[:1]]
         ways += lines(build.row.preload and f"calls {build.row.preload}()")
-        message = f"{build.title} finds {libraries[0].name} only in a program that {' or '.join(ways)}"
+        names = ", ".join(library.name for library in libraries)
+        message = f"{build.title} finds {names} only in a program that {' or '.join(ways)}"
         yield Finding("library-missing", message, (), _supply(facts, build, libraries), "note")
 
 

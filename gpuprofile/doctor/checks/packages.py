@@ -105,8 +105,16 @@ def _why_not(build: Build, base: Base) -> str | None:
     if other_cuda and (re.match(r"cu\d", tag) or not all(library.path for library in build.libraries)):
         return f"it is built for CUDA {build.cuda}, and PyTorch for CUDA {base.cuda}"
     if build.unresolved:
-        return f"{' needs the symbol '.join(build.unresolved)}, which this PyTorch does not have"
+        return f"{' needs '.join(build.unresolved)}, which this PyTorch does not have"
     return None
+
+
+def glibc(scene: Scene, build: Build) -> Iterator[Finding]:
+    if len(build.glibcs) == 2 and not scene.has_run_on_gpu:
+        message = "{} is built for glibc {} or later, and this system has {}".format(
+            build.title, *build.glibcs
+        )
+        yield Finding("build-mismatch", message, (), Remedy("install an earlier release, or compile it here"))
 
 
 def variant(scene: Scene, build: Build) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpuprofile.doctor.collect import elf, kernels, pe
 from gpuprofile.doctor.collect.packages import Distribution
 from gpuprofile.doctor.facts import Base, Build
-from gpuprofile.doctor.tables import completed
+from gpuprofile.doctor.tables import Numbers, completed
 from gpuprofile.hardware.sysfs import listing, read
 
 # The parts of CUDA, and cuDNN. The driver's library is checked with the driver.
@@ -24,6 +24,7 @@ _CUDA = re.compile(
 )
 _ROCM = re.compile(r"(?:lib)?(?:amdhip64|hipblas|rocblas|torch_hip|c10_hip)")
 _TORCH = re.compile(r"(?:lib)?(?:torch(?:_cpu|_python|_cuda|_hip)?|c10(?:_cuda|_hip)?)\.(?:so|dll)")
+_SPLIT_OFF = "libtorch_cuda_cu.so"  # only some builds before PyTorch 2 have it
 _TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
 _TORCH_WORDS = (b"3c10", b"N2at", b"NK2at", b"N5torch")
 _ENDING = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|dylib)$")
@@ -78,6 +79,18 @@ class Binary(NamedTuple):
         with contextlib.suppress(*elf.DAMAGE), elf.mapped(self.path) as data:
             return elf.Elf(data).names()
         return b""
+
+    def says(self, *phrases: bytes) -> bool:
+        """It reads the whole file."""
+        with contextlib.suppress(*elf.DAMAGE), elf.mapped(self.path) as data:
+            return any(data.find(phrase) >= 0 for phrase in phrases)
+        return False
+
+    def glibc(self) -> Numbers:
+        """The oldest that it loads with."""
+        return max(
+            ((2, int(minor)) for minor in re.findall(rb"GLIBC_2\.(\d{1,3})", self.symbol_names())), default=()
+        )
 
     def cuda_code(self) -> tuple[str, ...] | None:
         """None if it has no kernels."""
@@ -168,8 +181,11 @@ class Torch:
         return set(b"".join(self._tables).split(b"\0"))
 
     def lacks(self, binaries: Sequence[Binary]) -> tuple[str, ...]:
-        """The first of these that needs a symbol of PyTorch's which is nowhere, and that symbol."""
+        """The first of these that needs a symbol or a library of PyTorch's which is nowhere, and its name."""
+        here = listing(f"{self._folder}/lib") if self._folder else []
         for binary in binaries:
+            if _SPLIT_OFF in binary.needed and "libtorch_cuda.so" in here and _SPLIT_OFF not in here:
+                return os.path.basename(binary.name), _SPLIT_OFF
             for name in binary.torch_symbols():
                 if self._tables and name.encode() not in self._symbols:
                     # A linker may keep one name as the end of another.

@@ -1,7 +1,9 @@
 """Any GPU package but the three frameworks: read from its binaries, and from its row if it has one."""
 
+import contextlib
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import cast
 
@@ -13,7 +15,7 @@ from gpuprofile.doctor.collect.elf import Links
 from gpuprofile.doctor.collect.packages import Distribution, Packages
 from gpuprofile.doctor.facts import TITLES, Backend, Build, Library
 from gpuprofile.doctor.tables import major_of, numbers
-from gpuprofile.hardware.sysfs import listing
+from gpuprofile.hardware.sysfs import listing, rooted
 
 # The frameworks' own parts, and NVIDIA's and AMD's libraries, are judged by who needs them.
 _NOT_JUDGED = re.compile(
@@ -21,6 +23,10 @@ _NOT_JUDGED = re.compile(
     r"|tensorflow(?:-(?:gpu|cpu|cpu-aws|intel|rocm|macos|aarch64|metal))?"
 )
 _FRONT = re.compile(r"(?:libcudnn-\w+\.so\.|cudnn64_)(\d+)")
+_FOR_GPUS = re.compile(
+    r"(.+?)-(?:gpu|cu(?:da)?\d+x?)(?:-cu\d+)?"
+)  # as in paddlepaddle-gpu and faiss-gpu-cu12
+_WITHOUT_CUDA = (b"ot compiled with GPU support", b"ot compiled with CUDA support")
 _ROWS = {name: row.distributions or name for name, row in PACKAGES.items() if name not in TITLES}
 
 
@@ -72,9 +78,20 @@ def _known(build: Build, found: dict[str, Distribution], packages: Packages, tor
     elif build.backend is None and (row.signs or row.has_cpu_build) and not build.damaged:
         build = build._replace(backend=_without_gpu_code(build, found, binaries))
     if build.backend != "cuda":
-        return build._replace(libraries=())
+        return build._replace(libraries=_opencl_drivers(packages) if build.backend == "opencl" else ())
     build = build._replace(cuda=build.cuda or (None if build.from_conda else tables.cuda_of_release(build)))
-    return build._replace(libraries=(*build.libraries, *_opened(build, packages)))
+    build = build._replace(libraries=(*build.libraries, *_opened(build, packages)))
+    if row.links_ptx_with and not packages.anywhere(row.links_ptx_with):
+        return build._replace(toolkit=_only_toolkit(packages))
+    return build
+
+
+def _only_toolkit(packages: Packages) -> str | None:
+    """`12.5`, by the name of the runtime's file. None if a compiler may come from several."""
+    homes = [*packages.loader.toolkit_roots, *filter(None, [packages.conda_prefix])]
+    files = [name for home in homes for inner in ("lib64", "lib") for name in listing(f"{home}/{inner}")]
+    versions = set(re.findall(r"libcudart\.so\.(\d+\.\d+)\.", " ".join(files)))
+    return versions.pop() if len(versions) == 1 else None
 
 
 def _matching(pattern: str, binaries: Sequence[Binary]) -> list[Binary]:
@@ -93,7 +110,19 @@ def _without_gpu_code(
 ) -> Backend | None:
     if any(each.cuda_majors() for each in found.values()) and not build.row.signs:
         return "cuda"
+    if build.row.asks_for_cuda and any(b.says(b"clGetPlatformIDs", b"libOpenCL") for b in binaries):
+        return "opencl"
     return "cpu" if binaries or all(re.fullmatch(build.row.cpu_only, name) for name in found) else None
+
+
+def _opencl_drivers(packages: Packages) -> tuple[Library, ...]:
+    """The file that registers one. Nothing where another system or a variable decides."""
+    loader = packages.loader
+    if loader.on_windows or loader.on_macos or any(re.match("OCL_ICD|OPENCL_", n) for n in loader.environ):
+        return ()
+    folders = [f"{root}/etc/OpenCL/vendors" for root in (rooted(""), packages.conda_prefix or rooted(""))]
+    files = (os.path.join(folder, name) for folder in folders for name in listing(folder))
+    return (Library("an OpenCL driver", next(files, None)),)
 
 
 def _in_conda_lib(build: Build, packages: Packages) -> list[Binary]:
@@ -131,6 +160,10 @@ def _unknown(name: str, distribution: Distribution, packages: Packages, torch: T
     binaries, site = _binaries(name, distribution, packages), os.path.dirname(distribution.folder)
     for_gpu = [binary for binary in binaries if binary.links_cuda or binary.links_rocm or binary.needs_torch]
     damaged = tuple(binary.name for binary in binaries if binary.is_damaged)
+    if stem := _FOR_GPUS.fullmatch(name):
+        if shared := _shared_with_cpu_build(name, stem[1], distribution, packages):
+            return shared
+        for_gpu = for_gpu or [binary for binary in binaries if binary.cuda_code() is not None]
     if not (for_gpu or damaged):
         return None
     tops = [name.replace("-", "_"), *(binary.module.partition("/")[0] for binary in for_gpu or binaries)]
@@ -145,9 +178,13 @@ def _unknown(name: str, distribution: Distribution, packages: Packages, torch: T
         if start.finds_libraries:
             libraries = (each._replace(path=each.path or each.elsewhere) for each in build.libraries)
             return build._replace(libraries=tuple(libraries))
-        # Compiled where there was no CUDA, an extension has only the first of `ops_cpu` and `ops_cuda`.
+        if build.backend or any(binary.links_cuda or binary.links_rocm for binary in for_gpu):
+            return build
+        # Compiled where there was no CUDA, an extension says so, or has `ops_cpu` without `ops_cuda`.
         is_half = "_cuda" in start.source and all(binary.module.endswith("_cpu") for binary in every)
-        return build._replace(backend="cpu") if is_half and not build.backend else build
+        return build._replace(
+            backend="cpu" if is_half or any(b.says(*_WITHOUT_CUDA) for b in first) else None
+        )
 
     parts = [root for root in every if any(b in for_gpu for b in files.with_linked([root], binaries))]
     if vital := [part for part in parts if start.always_loads(part)]:
@@ -162,8 +199,20 @@ def _unknown(name: str, distribution: Distribution, packages: Packages, torch: T
     )
 
 
+def _shared_with_cpu_build(name: str, stem: str, own: Distribution, packages: Packages) -> Build | None:
+    """The package whose `__init__.py` both `fancy-gpu` and `fancy` or `fancy-cpu` have written."""
+    site = os.path.dirname(own.folder)
+    for other, rival in packages.in_site(site, re.escape(stem.replace("-", "_")) + "(?:_cpu)?").items():
+        for module in sorted(own.packages() & rival.packages()):
+            both = {name: own.version, other: rival.version}
+            return Build(
+                module, own.version, os.path.join(site, module), both, overwritten=_is_overwritten(own)
+            )
+    return None
+
+
 def _would_load(build: Build) -> bool:
-    return not build.unresolved and all(library.path for library in build.libraries)
+    return not (build.unresolved or build.glibcs) and all(library.path for library in build.libraries)
 
 
 def _read(
@@ -195,7 +244,17 @@ def _read(
     build = tables.completed(
         build._replace(backend=backend, libraries=libraries, architectures=architectures)
     )
-    return build._replace(cuda=build.cuda or major)
+    needed, here = max((binary.glibc() for binary in loaded), default=()), _glibc(packages)
+    glibcs = tuple(map(tables.dotted, (needed, here))) if () < here < needed else ()
+    return build._replace(cuda=build.cuda or major, glibcs=glibcs)
+
+
+def _glibc(packages: Packages) -> tables.Numbers:
+    """Nix and Guix give each Python its own, which is then not known."""
+    if sys.platform == "linux" and "/store/" not in os.path.realpath(packages.executable):
+        with contextlib.suppress(ValueError, OSError):
+            return numbers((os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))[:2]
+    return ()
 
 
 def _folders(build: Build, packages: Packages) -> tuple[list[str], list[str]]:

@@ -30,6 +30,11 @@ class Distribution(NamedTuple):
         )
         return pinned[1] if pinned else None
 
+    def packages(self) -> set[str]:
+        """The top-level ones in its RECORD whose `__init__.py` is not a namespace's stub."""
+        record = read(f"{self.folder}/RECORD", 1 << 24) or ""
+        return set(re.findall(r"(?m)^(\w+)/__init__\.py,[^,\n]*,\d{3}", record))
+
     def cuda_majors(self) -> list[str]:
         """Those of NVIDIA's packages that it asks for."""
         return re.findall(r"(?m)^Requires-Dist: nvidia-[\w-]+-cu(\d\d)\b", self._requirements)

@@ -87,7 +87,10 @@ def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed
     message = sighting.message
     severity: Literal["error", "warning"] = "warning" if sighting.was_survived else "error"
     if message.certain:
-        own = next((each for each in found if each.code == message.causes[0] and each.line), None)
+        alike = (each for each in found if each.code == message.causes[0])
+        own = next(
+            (each for each in alike if each.line or (each.is_error and each.code == "cpu-build")), None
+        )
         return (own or _from_the_table(scene, sighting, message.causes[0]))._replace(severity=severity)
     if feature := _lacks_a_feature(scene, sighting):
         return feature._replace(severity=severity)

@@ -55,6 +55,7 @@ class Effects:
         self.splits_a_card = False  # into TensorFlow's logical devices, which then outnumber the cards
         self.options: dict[str, Constant] = {}  # argparse's defaults
         self.models: dict[placement.Default, tuple[str, int, int | None]] = {}  # the first call of each kind
+        self.left_open: set[placement.Default] = set()
         self.starts_a_program = False
         self._last_start = 0  # how many steps there were when it last did
         self.named_early: list[int] = []  # the device steps whose meaning a later mask can still change
@@ -63,7 +64,9 @@ class Effects:
         """What only the whole script tells."""
         trace = self.trace
         for default, (call, line, cell) in self.models.items():
-            if not trace.unread and placement.is_certain(default, code, trace.imports):
+            if not (trace.unread or default in self.left_open) and placement.is_certain(
+                default, code, trace.imports
+            ):
                 trace.add(
                     "cpu", line, cell=cell, name=call.partition(".")[0], detail=default.why, fix=default.fix
                 )
@@ -232,6 +235,8 @@ class Effects:
             self._option(arguments, keywords, line)
         if default := placement.default_of(name):
             self.models.setdefault(default, (name, line, self.trace.cell))
+            if default.given_cpu and plain(keywords.get("device")) != "cpu":
+                self.left_open.add(default)
         starts = calls.STARTS_CUDA.fullmatch(name) or (
             self.is_eager and calls.STARTS_CUDA_IF_EAGER.fullmatch(name)
         )

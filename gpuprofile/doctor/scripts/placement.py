@@ -18,6 +18,7 @@ class Default(NamedTuple):
     why: str
     fix: str
     among: tuple[str, ...] = ()  # if the model can be moved later: the imports that are known not to
+    given_cpu: bool = False  # it counts only if each such call has `device="cpu"`
 
 
 _TOOLS = ("numpy", "pandas", "scipy", "sklearn", "matplotlib", "seaborn", "PIL", "cv2", "tqdm", "requests")
@@ -29,8 +30,8 @@ _MOVES_A_MODEL = (
 DEFAULTS = (
     Default(
         r"llama_cpp\.(?:llama\.)?Llama(?:\.from_pretrained)?|langchain\w*\..*\bLlamaCpp",
-        r"n_gpu_layers|vocab_only",
-        "n_gpu_layers is left at 0",
+        r"n_gpu_layers(?!=0[,)])|vocab_only",
+        "n_gpu_layers is 0, its default",
         "pass n_gpu_layers=-1",
     ),
     Default(
@@ -38,6 +39,14 @@ DEFAULTS = (
         r"device|cuda|auto",
         "its device is left at cpu",
         'pass device="cuda"',
+    ),
+    Default(
+        r"faster_whisper\.WhisperModel|whisperx?\.load_model|transformers\.pipeline"
+        r"|sentence_transformers\.(?:SentenceTransformer|CrossEncoder)",
+        r"(?i)cuda|gpu|mps|'auto'|\.to\(|device(?!='cpu')",
+        'it is given device="cpu"',
+        'unless the CPU is meant, pass device="cuda"',
+        given_cpu=True,
     ),
     Default(
         r"onnxruntime\.InferenceSession",
