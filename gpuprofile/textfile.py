@@ -81,7 +81,7 @@ def tilde(path: str | os.PathLike[str]) -> str:
 
 
 def write_file(path: str | os.PathLike[str], data: bytes, mode: int = 0o666) -> None:
-    """Leave the old file or the new, whatever happens. Symlinks, the mode and the owner are kept."""
+    """Leave the old file or the new, whatever happens. Symlinks, permissions and the owner are kept."""
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".gpuprofile-{os.urandom(4).hex()}.tmp")
     try:
@@ -93,12 +93,14 @@ def write_file(path: str | os.PathLike[str], data: bytes, mode: int = 0o666) -> 
         os.makedirs(os.path.dirname(target), exist_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         with open(os.open(temporary, flags, 0o600 if old else mode), "wb") as file:
-            file.write(data)
-            file.flush()
             if old and sys.platform != "win32":
+                import shutil
+
                 with contextlib.suppress(PermissionError):
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                shutil.copystat(target, temporary)  # the mode, and the ACL that qualifies it
+            file.write(data)
+            file.flush()
             os.fsync(file.fileno())
         _replace(temporary, target)
     except OSError as error:

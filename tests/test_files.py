@@ -60,6 +60,16 @@ def test_an_edit_keeps_comments_order_unknown_keys_the_mode_and_a_symlink(world)
     assert "line 4: unknown key 'colour'" in said
 
 
+def test_an_edit_keeps_extended_attributes_such_as_an_acl(world):
+    world.write(world.store, STORE)
+    try:
+        os.setxattr(world.store, "user.note", b"kept")
+    except OSError:
+        pytest.skip("this file system has none")
+    world.gp("set", "default", "gpu:0")
+    assert os.getxattr(world.store, "user.note") == b"kept"
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
