@@ -307,6 +307,17 @@ def test_on_a_wsl_driver_that_aborts_cpu_keeps_frameworks_from_it_and_warns_for_
     done = world.python(code)
     assert (done.stdout, done.stderr) == ("False\n", "")
     assert "aborts a program" in world.python("import pycuda").stderr
+    assert world.python(f"import os; os.environ['{MASK}'] = ''; {code}").stdout == "False\n"
+
+
+def test_on_a_wsl_driver_that_aborts_an_auto_that_comes_to_cpu_keeps_frameworks_from_it_too(world):
+    world.machine("desktop-wsl")
+    become_wsl(world)
+    stand_ins.install(world)
+    hold(world, "auto")
+    world.default("auto or cpu", 'timeout = "1s"')
+    code = "import ctypes, torch; print(hasattr(ctypes.CDLL('libcuda.so.1'), 'cuInit'))"
+    assert world.python(code).stdout == "False\n"
 
 
 @pytest.mark.rigs

@@ -27,6 +27,10 @@ def has_started() -> bool:
     return count is not None and count(ctypes.byref(ctypes.c_int())) == 0
 
 
+def is_wsl() -> bool:
+    return os.path.exists(os.environ.get("GPUPROFILE_SYSROOT", "").strip() + "/dev/dxg")
+
+
 def is_hidden() -> bool:
     library = _loaded()
     return library is not None and not hasattr(library, "cuInit")

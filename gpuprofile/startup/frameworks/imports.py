@@ -88,7 +88,7 @@ def _prepare(program: Program, package: Package) -> None:
             require(program, [package.name])
     elif get_ident() not in progress.importing:  # else the framework that imports this one is watched
         claim(program)
-    if os.environ.get(AVOID_CUDA) and os.environ.get(CUDA) == "-1":
+    if os.environ.get(AVOID_CUDA) and os.environ.get(CUDA) in ("", "-1"):
         _avoid_cuda(package)
 
 

@@ -16,7 +16,7 @@ from ..rules import decide
 from ..rules.strict import hides_all
 from ..text import say
 from ..values import Answer, Bounds, Outcome, Plan, changed
-from .driver import has_started
+from .driver import has_started, is_wsl
 from .workers import family_of
 
 TYPE_CHECKING = False
@@ -143,6 +143,8 @@ class Auto:
         self.program.apply(outcome.replace(changes={**self._restored, **outcome.changes}))
 
     def _show_likely_cards(self) -> bool:
+        if OTHERWISE in self.choice.keys and is_wsl():
+            return False  # should it come to cpu, the driver can be hidden only before the import
         keys = likely_cards(self._pool)
         is_in_a_hurry = OTHERWISE in self.choice.keys and not self.choice.timeout
         if is_in_a_hurry and not set(keys) <= set(self._pool.look(os.getpid()).idle):
