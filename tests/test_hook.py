@@ -206,6 +206,15 @@ def test_a_name_that_cannot_be_settled_falls_to_the_next_source(world):
     assert (done.stdout, "driver crashed" in done.stderr) == ("-1\n", True)
 
 
+@pytest.mark.parametrize("device", ["gpu:RTX 4090", "gpu:1 or cpu"])
+def test_a_process_in_which_the_driver_crashes_does_not_answer_for_the_next(world, device):
+    world.default(device)
+    world.edit_machine("driver", state="crashes")
+    assert mask_and_noise(world)[0] != "1"
+    world.edit_machine("driver", state="works")
+    assert mask_and_noise(world) == ("1", "")
+
+
 def test_a_command_that_sees_other_cards_drops_the_cached_answers(world):
     world.machine("server-8x-m2050")
     world.default("gpu:2")

@@ -82,14 +82,16 @@ class Resolver:
         plans = [] if question.purpose == "vendors" else self._plans(question)
         cpu = masks_for([], without_driver()).usual if question.purpose in ("keys", "vendors") else {}
         on_hardware = cpu or self.machine.was_read or any(plan.masks.usual for plan in plans)
-        in_doubt = self.machine.was_read and self.machine.inventory.driver.state not in ("works", "missing")
-        in_doubt |= self._cuda_was_silent
-        return Answer(
-            plans,
-            cpu,
-            boot=boot_id() if on_hardware else None,
-            expires=time.time() + 60 if in_doubt else None,
-        )
+        return Answer(plans, cpu, boot=boot_id() if on_hardware else None, expires=self._expiry(plans))
+
+    def _expiry(self, plans: list[Plan]) -> float | None:
+        """Until when other processes may be given these plans. None is for good."""
+        state = self.machine.inventory.driver.state if self.machine.was_read else "works"
+        if state in ("works", "missing") and not self._cuda_was_silent:
+            return None
+        is_as_written = not self._last_list and all(plan.masks.usual for plan in plans)
+        # A process's own groups or limits can cause these, so the next one must ask for itself.
+        return 0 if state in ("denied", "fails", "crashes") and not is_as_written else time.time() + 60
 
     def _plans(self, question: Question) -> list[Plan]:
         plans: list[Plan] = []
