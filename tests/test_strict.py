@@ -115,6 +115,26 @@ print(os.environ["{MASK}"], os.environ.copy().get("A"))
     assert (done.stdout, done.stderr.count("\n"), f"removed {MASK}" in done.stderr) == ("7 None\n", 1, True)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "assert pickle.loads(pickle.dumps(os.putenv)) is os.putenv",
+        f"sys.path.clear(); os.environ['{MASK}'] = '7'",
+        f"class Late:\n def __del__(self, environ=os.environ): environ['{MASK}'] = '7'\nlate = Late()",
+    ],
+    ids=["pickling", "no path", "at shutdown"],
+)
+def test_the_guard_breaks_no_program(server, code):
+    done = server.gp("run", "gpu:7", "--strict", "--", "python", "-c", f"import os, pickle, sys\n{code}")
+    assert done.stderr == ""
+
+
+def test_use_does_not_say_that_it_keeps_the_strict_that_it_moves_out_of_the_project_file(server):
+    file = server.write(".gpuprofile.toml", 'device = "gpu:1"\nstrict = true\n')
+    assert "keeps" not in server.gp("use", "gpu:7", "--strict").stderr
+    assert "strict" not in file.read_text()
+
+
 @pytest.mark.parametrize("request_", ["gpu:7", "gpu:7 --strict"])
 def test_patching_another_variable_is_not_reported_as_removing_the_mask(server, request_):
     code = f"import os, unittest.mock as mock\nwith mock.patch.dict(os.environ, A='1'): pass\n{SEE}"

@@ -115,7 +115,7 @@ def _without_old_choice(
 def _save(path: str, prefix: str | None, updates: dict[str, Any], what: str) -> None:
     if not prefix and is_marker(path):
         remove_marker(path)
-    own = {"strict": updates.pop("strict")} if "strict" in updates and not prefix else {}
+    own = {"strict": updates["strict"]} if "strict" in updates and not prefix else {}
     save_choice(path, {**updates, **dict.fromkeys(own)})
     tell(f"Saved {what} in {tilde(path)}")
     if own:  # a cloned repository must not override a user's mask

@@ -211,13 +211,17 @@ def install_guard(hook: "Hook") -> None:
         def watched(*arguments: "Any") -> None:
             name = ascii(arguments[name_at])
             if hook.guarded and ("_DEVICE" in name or "_MASK" in name):
-                from .guard import checked
-
-                checked(hook, change, arguments)
-            else:
-                change(*arguments)
+                try:
+                    from .guard import checked
+                except ImportError:  # Python is shutting down, or the program has emptied sys.path
+                    pass
+                else:
+                    checked(hook, change, arguments)
+                    return
+            change(*arguments)
 
         if change:  # before 3.9, Windows has no unsetenv
+            watched.__module__, watched.__name__, watched.__qualname__ = "os", method, method  # for pickle
             setattr(owner, method, watched)
 
     if not hasattr(hook, "said"):
