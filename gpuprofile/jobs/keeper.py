@@ -11,16 +11,15 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
-
-import psutil
 
 from gpuprofile.jobs.files import hold_lock, is_held
 from gpuprofile.jobs.launch import CommandError
 from gpuprofile.jobs.shell_lines import shell
-from gpuprofile.jobs.stopping import JOB_ID, await_end, end_jobs, end_processes, heirs_of, processes_of
+from gpuprofile.jobs.stopping import JOB_ID, end_jobs, end_processes, has_process, heirs_of, processes_of
 from gpuprofile.startup.queue.claims import Claim
 
 # Its standard output tells the job's pid, its standard error is the log, and $0 is the receipt.
@@ -102,17 +101,18 @@ def stop_jobs(receipts: Iterable[Receipt]) -> None:
     end_processes(heirs_of({os.path.realpath(receipt.path) for receipt in running if is_held(receipt.path)}))
 
 
-def release(claim: Claim, keeper_pid: int, job_id: str) -> None:
+def release(claim: Claim, job_id: str, older: Set[int]) -> None:
     """End a finished job's claim. Workers that it has left get a while to join it, or to show on the card."""
 
-    def outlast(workers: Sequence[psutil.Process]) -> None:
-        await_end(workers, WORKERS_START)
+    def outlast() -> None:
+        deadline = time.monotonic() + WORKERS_START
+        while time.monotonic() < deadline and has_process(job_id, older):
+            time.sleep(0.05)
         claim.close()
 
-    with contextlib.suppress(OSError, RuntimeError):  # none is left in its group, or no thread is to be had
-        if sys.platform != "win32":
-            os.killpg(keeper_pid, 0)  # far quicker than to look through all processes
-            threading.Thread(target=outlast, args=(processes_of([job_id]),), daemon=True).start()
+    with contextlib.suppress(OSError, RuntimeError):  # no descriptor or no thread is to be had
+        if has_process(job_id, older):
+            threading.Thread(target=outlast, daemon=True).start()
             return
     claim.close()
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 
 import psutil
 
@@ -77,6 +77,15 @@ def processes_of(job_ids: Collection[str]) -> list[psutil.Process]:
     return [everyone[pid] for pid in sorted(found - {os.getpid()}) if _is_running(everyone[pid])]
 
 
+def has_process(job_id: str, older: Set[int]) -> bool:
+    """Quick enough to ask after every job, since it passes over the pids that were there before the job."""
+    for pid in set(psutil.pids()) - older:
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(pid).environ().get(JOB_ID) == job_id:
+                return True
+    return False
+
+
 def _session(pid: int) -> int | None:
     with contextlib.suppress(OSError):
         return None if sys.platform == "win32" else os.getsid(pid)
@@ -110,15 +119,11 @@ def end_processes(processes: Sequence[psutil.Process]) -> None:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.terminate()
-        await_end(processes, GRACE)
+        deadline = time.monotonic() + GRACE
+        while any(map(_is_running, processes)) and time.monotonic() < deadline:
+            time.sleep(0.02)
     finally:  # a second Ctrl-C skips the grace
         _kill(processes)
-
-
-def await_end(processes: Sequence[psutil.Process], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while any(map(_is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
 
 
 def _kill(processes: Sequence[psutil.Process]) -> None:

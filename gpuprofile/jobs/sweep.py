@@ -14,6 +14,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import psutil
+
 from gpuprofile.errors import DriverError, GpuProfileError, UnavailableError
 from gpuprofile.integrations.launcher import launcher
 from gpuprofile.jobs.agenda import Agenda, Task
@@ -44,6 +46,7 @@ class Running(NamedTuple):
     keys: list[str]
     claim: Claim | None = None
     keeper: "subprocess.Popen[bytes] | None" = None
+    older: frozenset[int] = frozenset()  # the pids that were there before it
 
     def ending(self) -> Ending | None:
         if not self.keeper:
@@ -224,7 +227,7 @@ class Sweep:
         if self._dealer and claim:
             cards = self._dealer.labels(claim.keys)
             outcome = self.request.with_cards(self._dealer.pool, claim)
-        labels = self._place(cards)
+        labels, older = self._place(cards), frozenset(psutil.pids() if claim else ())
         with contextlib.ExitStack() as stack:
             lock = receipt.issue(Start(job, cards, time.time()))
             stack.callback(os.close, lock)
@@ -247,7 +250,8 @@ class Sweep:
                 agenda.started(agenda.pending.popleft(), labels)
                 agenda.ended(task, getattr(error, "run_status", 125), 0)
                 return
-            self._running[task], self._has_started_one = Running(receipt, list(cards), claim, keeper), True
+            self._running[task] = Running(receipt, list(cards), claim, keeper, older)
+            self._has_started_one = True
             agenda.waiting("")
             agenda.started(agenda.pending.popleft(), labels, receipt)
         with contextlib.suppress(RuntimeError):  # with no thread to be had, the end is seen a little later
@@ -273,8 +277,8 @@ class Sweep:
 
     def _finish(self, task: Task, ending: Ending, agenda: Agenda) -> None:
         running = self._running.pop(task)
-        if running.claim and running.keeper:
-            release(running.claim, running.keeper.pid, running.receipt.job_id)
+        if running.claim:
+            release(running.claim, running.receipt.job_id, running.older)
         if ending.cancelled or (task.is_unwanted and ending.status != 0):
             agenda.dropped(task)
         elif ending.status is None:

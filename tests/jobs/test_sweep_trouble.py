@@ -135,8 +135,10 @@ def test_a_job_whose_keeper_was_killed_is_not_tried_again_while_it_runs(server):
     assert (running.wait(60), (server.cwd / "ran").read_text().split()) == (0, ["a", "z", "a", "z"])
 
 
-def test_the_next_job_keeps_off_the_card_of_a_worker_that_its_launcher_has_just_left(server):
-    server.write("launch.py", f"import subprocess; subprocess.Popen({gated('worker')!r}, shell=True)")
+@pytest.mark.parametrize("apart", [False, True], ids=["in its group", "in a session of its own"])
+def test_the_next_job_keeps_off_the_card_of_a_worker_that_its_launcher_has_just_left(server, apart):
+    start = f"subprocess.Popen({gated('worker')!r}, shell=True, start_new_session={apart})"
+    server.write("launch.py", f"import subprocess; {start}")
     running = sweep(server, ["python launch.py", "true"], "--max-gpus", "1", device="gpu:2,5")
     assert running.wait(60) == 0
     server.write("worker.go", "")
