@@ -31,6 +31,10 @@ _ONLY_SETS_UP = re.compile(
     r"|(?:source|\.) \S*(?:activate|rc|env)|\w+=\S*)\s*"
 )
 
+_LOGGER = re.compile(r"(?<!\|)\|&?\s*(?:\S*/)?(?:tee|cat|ts)\b")
+_PIPE = re.compile(r"(?<![|>])\|(?!\|)")
+_GOES_ON = re.compile(r"&&|\|\||[;)\n]")
+
 # `yes | train` ends with `yes` cut off by SIGPIPE, which is no crash.
 _FORGIVE_SIGPIPE = 'set -- "$?" "${PIPESTATUS[@]}"; [ "$1,${!#}" = 141,0 ] || exit "$1"'
 _WAIT_FOR_EACH = 'set -- 0; for _job in "${_jobs[@]}"; do wait "$_job" || set -- "$?"; done; exit "$1"'
@@ -42,19 +46,22 @@ def shell() -> str:
 
 
 def shell_command(line: str) -> list[str]:
-    """A line fails if any command of a pipeline does, or any that it ends by leaving in the background."""
+    """A pipe does not hide a crash, nor does the background if the line ends by leaving commands there."""
     if sys.platform == "win32":
         return [os.environ.get("COMSPEC", "cmd"), "/c", line]
     if shell() == "/bin/sh":
         return [shell(), "-c", line]
     syntax = _syntax(line)
+    # Where more depends on a pipeline, as in `ls | head -1 && train`, pipefail would change what runs.
+    pipe = _PIPE.search(syntax)
+    pipefail = pipe and (_LOGGER.search(syntax) or not _GOES_ON.search(syntax, pipe.end()))
     if syntax.rstrip().endswith("&"):
         for ampersand in reversed(list(_BACKGROUND.finditer(syntax))):
             line = f'{line[: ampersand.end()]} _jobs+=("$!"); {line[ampersand.end() :]}'
         line += f"\n{_WAIT_FOR_EACH}"
-    elif "|" in syntax and "&&" not in syntax.partition("|")[2]:
+    elif pipefail and "&&" not in syntax.partition("|")[2]:
         line += f"\n{_FORGIVE_SIGPIPE}"
-    return [shell(), "-o", "pipefail", "-c", line]
+    return [shell(), "-o" if pipefail else "+o", "pipefail", "-c", line]
 
 
 def _syntax(text: str) -> str:

@@ -78,6 +78,8 @@ def test_a_file_that_is_too_long_is_refused(text, tmp_path, monkeypatch):
     [
         ("(exit 3) | tee /dev/null  # a crash", 3),
         ("(exit 3) | cat && true", 3),
+        ("cd . && (exit 3) 2>&1 | gzip", 3),
+        ("for seed in 1 2; do (exit 3) |& /usr/bin/tee || exit; done", 3),
         ("true | (exit 4)", 4),
         ("yes | head -1", 0),
         ("true | sh -c 'kill -PIPE $$'", 141),
@@ -87,6 +89,19 @@ def test_a_file_that_is_too_long_is_refused(text, tmp_path, monkeypatch):
 )
 def test_a_failure_is_not_hidden_by_a_pipe_or_the_background(line, status):
     assert subprocess.run(shell_command(line), capture_output=True).returncode == status
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "yes | head -1 >/dev/null && echo ran",
+        "if seq 100000 | grep -q 1; then echo ran; fi",
+        "newest=$(ls -t /none/*.pt | head -1) && echo ran",
+        'count="$(grep x /dev/null | wc -l)" && echo ran',
+    ],
+)
+def test_a_pipeline_that_decides_what_runs_decides_as_in_bash(line):
+    assert subprocess.run(shell_command(line), capture_output=True).stdout == b"ran\n"
 
 
 @pytest.mark.parametrize(
