@@ -54,7 +54,7 @@ class BadCards:
 
     def _strike(self, cards: list[CardHistory], seconds: float, failure: str) -> None:
         if all(card.outlived(seconds) and not card.rests for card in cards):
-            self._give_another_chance(failure)
+            self.give_another_chance(failure)
         for card in cards:
             card.strikes.append(failure)
             card.slowest_strike = max(card.slowest_strike, seconds)
@@ -62,9 +62,9 @@ class BadCards:
             for card in self._cards.values():  # that one explains what happened to its partners
                 card.strikes = card.strikes if card.rests else []
 
-    def _give_another_chance(self, failure: str) -> None:
+    def give_another_chance(self, failure: str | None = None) -> None:
         for card in self._cards.values():
-            if card.rests and card.strikes[-1] == failure:
+            if card.rests and failure in (None, card.strikes[-1]):
                 card.strikes, card.is_set_aside = card.strikes[: STRIKES - 1], False
 
     def judge(self) -> list[str]:

@@ -11,6 +11,8 @@ from gpuprofile.startup.queue.picker import Picker
 from gpuprofile.startup.text import say
 
 OTHER_CARD_PATIENCE = 3.0  # with nothing running: a card looks busy for a moment after its job
+FIRST_REST = 60.0  # of the only card that has been tried, while the others are busy. Each is twice the last
+FAILURES = f"{STRIKES} jobs in a row failed on it at once"
 
 
 def check_max_gpus(max_gpus: int | None, need: int) -> None:
@@ -36,6 +38,7 @@ class Dealer:
         self.bad_cards = BadCards()
         self._max_gpus = max_gpus
         self._limit_explained = False
+        self._rest = FIRST_REST
         self._parts_suspects = pool.need > 1
         self._labels = {card.key: card.label for card in pool.machine.inventory.cards}
 
@@ -59,7 +62,7 @@ class Dealer:
 
     def name_bad_cards(self, agenda: Agenda) -> None:
         for label in self.labels(self.bad_cards.judge()).values():
-            reason = f"{STRIKES} jobs in a row failed on it at once, while jobs live on other cards"
+            reason = f"{FAILURES}, while jobs live on other cards"
             agenda.say(f"gpuprofile: {label} is set aside: {reason}", is_alarm=True)
         agenda.set_aside = list(self.labels(self.bad_cards.set_aside).values())
 
@@ -72,15 +75,28 @@ class Dealer:
             self._parts_suspects = False
             return True
         before = self.bad_cards.to_avoid({}) | task.failed_on
-        self.bad_cards.pardon()
+        if not self._doubtful():
+            self.bad_cards.pardon()
+        elif idle >= self._rest:
+            self._rest *= 2
+            self.bad_cards.give_another_chance()
         for waiting in agenda.pending if task.failed_on else ():
             waiting.failed_on.clear()
         return self.bad_cards.to_avoid({}) != before
 
+    def _doubtful(self) -> list[str]:
+        """The cards that rest, if only a try on one that is busy can tell whether they are to blame."""
+        resting = self.bad_cards.to_avoid({})
+        others = [card for card in self.pool.cards if card.key not in resting]
+        is_open = len(resting) <= self.pool.need <= len(others) and not self.bad_cards.set_aside
+        return list(resting) if is_open else []
+
     def explain_wait(self, agenda: Agenda) -> None:
         picker = self.picker
         if not agenda.running:
-            agenda.waiting(picker.status + "".join(f"; {card} is set aside" for card in agenda.set_aside))
+            doubts = [f"{card} rests, since {FAILURES}" for card in self.labels(self._doubtful()).values()]
+            verdicts = [f"{card} is set aside" for card in agenda.set_aside]
+            agenda.waiting("; ".join([picker.status, *doubts, *verdicts]))
         elif not picker.limited:
             agenda.waiting("")
         elif not self._limit_explained:

@@ -34,6 +34,17 @@ def test_one_bad_card_does_not_eat_a_sweep(server, options, failed):
     assert [result["cards"] for result in results(server)].count("gpu:2") == 3
 
 
+def test_a_bad_card_does_not_eat_a_sweep_while_the_good_one_is_busy(server):
+    server.start("gpuprofile", "run", "gpu:5", "--", "sh", "-c", gated("other"))
+    has_started(server, "other")
+    lines = [f"test ${MASK} = 5 # {n}" for n in range(9)]
+    impatient = sweep(server, lines, "--timeout", "5s", device="gpu:2,5")
+    assert impatient.wait(60) == 1
+    assert impatient.out().startswith("0 succeeded, 3 failed, 6 not finished")
+    assert "gpu:2 rests, since 3 jobs in a row failed on it" in impatient.err()
+    server.write("other.go", "")
+
+
 def test_of_cards_that_fail_a_job_together_only_the_bad_one_is_set_aside(server):
     running = sweep(server, [f"echo ${MASK} | grep -v 5 # {n}" for n in range(9)], device="auto:2")
     assert running.wait(120) == 1
