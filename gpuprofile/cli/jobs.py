@@ -131,6 +131,7 @@ def cancel(job_ids: list[str]) -> None:
         if not control.cancel(record, number):
             tell(f"{job.id} is not running: its state is {job.state.value}.", f" {job.note}")
         elif job.state.is_over:
-            tell(f"Stopped what {job.id} had left running. Its state is {job.state.value}.")
+            state = record.read().numbered(number).state
+            tell(f"Stopped what {job.id} had left running. Its state is {state.value}.")
         else:
             tell(f"Cancelled {job.id}.")

@@ -1,6 +1,5 @@
 """What another terminal can do to a job: read its log, cancel it, and hand its sweep more lines."""
 
-import contextlib
 import json
 import os
 import time
@@ -94,8 +93,12 @@ class Handover(NamedTuple):
 def take_folder(journal: Journal, jobs: Sequence[Job], resume: bool) -> Handover | None:
     """Lock the sweep's folder. Or, to resume a sweep that is running there, hand it the jobs."""
     for _ in range(10):  # a sweep that is just starting or ending has the lock and no record
-        sweep = _sweep_in(journal.folder)  # first, since the lock goes with a folder that is removed
+        records = [record for record in all_records() if record.logs() == os.path.realpath(journal.folder)]
+        # First, since the lock goes with a folder that is removed.
+        sweep = next(filter(JobRecord.is_attended, records), None)
         if not sweep and journal.lock():
+            if records:
+                _refuse_to_run_twice(records[-1])
             return None
         if sweep and not resume:
             raise FileError(
@@ -110,12 +113,18 @@ def take_folder(journal: Journal, jobs: Sequence[Job], resume: bool) -> Handover
     )
 
 
-def _sweep_in(folder: Path) -> JobRecord | None:
-    for record in filter(JobRecord.is_attended, all_records()):
-        with contextlib.suppress(FileError):
-            if record.read().logs == os.path.realpath(folder):
-                return record
-    return None
+def _refuse_to_run_twice(killed: JobRecord) -> None:
+    """A job whose receipt was removed with the logs cannot be taken over."""
+    try:
+        running = [job for job in killed.read().jobs if job.state is JobState.RUNNING]
+    except FileError:
+        return
+    for job in running:
+        if job.receipt and not os.path.exists(job.receipt):
+            raise FileError(
+                f"job {job.id} of an earlier sweep still runs, and its log folder was removed",
+                hint=f"wait for it, or gpuprofile cancel {killed.id}",
+            )
 
 
 def _hand_over(sweep: JobRecord, jobs: Sequence[Job]) -> Handover | None:

@@ -25,6 +25,7 @@ from gpuprofile.jobs.keeper import Ending, Receipt
 from gpuprofile.textfile import tilde, write_error, write_file
 
 KEPT = 100  # records of what has ended
+_UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, OSError)
 _ID = re.compile(r"([0-9a-f]{6})(?:\.([1-9][0-9]{0,8}))?")
 
 
@@ -158,13 +159,19 @@ class JobRecord:
     def is_attended(self) -> bool:
         return is_held(self.folder / "lock")
 
+    def logs(self) -> object:
+        """A sweep's folder, without the cost of `read`."""
+        with contextlib.suppress(*_UNREADABLE), self.events.path.open("rb") as lines:
+            return json.loads(lines.readline())["logs"]
+        return None
+
     def read(self) -> RecordReport:
         try:
             attended = self.is_attended()  # first: if it is not, what follows is final
             report = self._replay(self.events.path.read_bytes().splitlines())
             if not attended:
                 self._settle(report)
-        except (ValueError, LookupError, TypeError, RecursionError, OSError) as error:
+        except _UNREADABLE as error:
             reason = error.strerror if isinstance(error, OSError) else "it is damaged"
             raise FileError(
                 f"cannot read the record of job {self.id}: {reason}",

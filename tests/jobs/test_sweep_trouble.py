@@ -1,6 +1,7 @@
 """A sweep loses no work to a bad card, a silent driver, a full disk or its own death."""
 
 import json
+import shutil
 
 import psutil
 import pytest
@@ -135,6 +136,19 @@ def test_resume_after_a_kill_waits_for_what_still_runs_and_takes_in_what_has_end
         "succeeded",
         "lost",
     ]
+
+
+def test_a_killed_sweeps_job_is_not_started_again_after_its_logs_were_removed(server):
+    killed = sweep(server, [gated("job")])
+    has_started(server, "job")
+    eventually(lambda: "start" in killed.err())
+    killed.kill()
+    killed.wait(60)
+    shutil.rmtree(server.cwd / LOGS)
+    assert "still runs" in server.gp("batch", "auto", "jobs.txt", "--resume", status=1).stderr
+    server.write("job.go", "")
+    eventually(lambda: "running" not in server.gp("jobs").stdout)
+    assert server.gp("batch", "auto", "jobs.txt", "--resume").stdout.startswith("1 succeeded")
 
 
 def test_a_job_whose_keeper_was_killed_is_not_tried_again_while_it_runs(server):
