@@ -43,7 +43,7 @@ def report_problems(situation: Situation) -> None:
     ]
     if problems[MOST_PROBLEMS:]:
         problems[MOST_PROBLEMS:] = [f"and {len(problems) - MOST_PROBLEMS} more in the same files"]
-    for line in [*notes, *problems]:
+    for line in [*notes, *problems, *situation.reservations()]:
         warn(line)
     for name in situation.kept_variables():
         warn(f"{name} keeps the value that it already had, not the profile's (try: unset {name})")

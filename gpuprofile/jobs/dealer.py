@@ -5,7 +5,9 @@ from collections import Counter
 from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.agenda import Agenda, Task
 from gpuprofile.jobs.bad_cards import STRIKES, BadCards
+from gpuprofile.profiles.quantities import show_size
 from gpuprofile.selection.pool import CardPool
+from gpuprofile.selection.resolver import fits
 from gpuprofile.startup.queue.claims import Claim, ClaimsError
 from gpuprofile.startup.queue.picker import Picker
 from gpuprofile.startup.text import say
@@ -27,6 +29,11 @@ class Dealer:
 
     def __init__(self, pool: CardPool, max_gpus: int | None) -> None:
         pool.check()
+        if pool.min_free and not any(fits(pool.min_free, card) for card in pool.cards):
+            raise UnavailableError(
+                f"no card of {pool.choice.device} has {show_size(pool.min_free)} of memory",
+                hint="a smaller --min-free",
+            )
         check_max_gpus(max_gpus, pool.need)
         for warning in pool.warnings():
             say(warning)

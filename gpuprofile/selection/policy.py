@@ -1,6 +1,8 @@
 """What the administrator has laid down in the system store, as it bears on this machine's cards."""
 
 import os
+import time
+from collections.abc import Iterable
 
 from gpuprofile.errors import FileError
 from gpuprofile.hardware.cards import Card, Inventory
@@ -60,3 +62,9 @@ class Policy:
         """Of those that keep the user off the card, the one that lasts longest."""
         others = [one for one in self.in_force(card, now) if one.user != user]
         return max(others, key=lambda one: one.end or float("inf"), default=None)
+
+    def why_barred(self, cards: Iterable[Card], user: str) -> dict[str, str]:
+        """By the card's key, for those that the user is kept off now."""
+        now = time.time()
+        barring = {card: self.barring(card, user, now) for card in cards}
+        return {card.key: f"{card.label} is {one.describe(now)}" for card, one in barring.items() if one}

@@ -109,9 +109,7 @@ class CardPool:
             self._keep(lambda card: card not in drained, f"every card is reserved: {why}")
 
     def _reserved(self) -> dict[str, str]:
-        now = time.time()
-        barring = {card: self._policy.barring(card, self.user, now) for card in self._with_drained}
-        return {card.key: f"{card.label} is {one.describe(now)}" for card, one in barring.items() if one}
+        return self._policy.why_barred(self._with_drained, self.user)
 
     def warnings(self) -> list[str]:
         """Why each of the cards that the user has named is reserved."""

@@ -13,11 +13,13 @@ from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
 from gpuprofile.profiles.pyproject import unread_table
 from gpuprofile.profiles.selectors import Selector, canonical
+from gpuprofile.selection.policy import Policy
 from gpuprofile.selection.resolver import OTHERWISE, Resolver
 from gpuprofile.selection.sources import Source, Sources, files_here, outranks, rank_of
 from gpuprofile.startup import MASKS, ORDER, PIN_FILE, flow
 from gpuprofile.startup.formats import read_record
 from gpuprofile.startup.rules import decide
+from gpuprofile.startup.system import user_name
 from gpuprofile.startup.values import Answer, Choice, changed
 from gpuprofile.textfile import tilde
 
@@ -165,6 +167,16 @@ class Situation:
     def kept_variables(self) -> list[str]:
         """Those of the winning profile's `env` that the user has given another value."""
         return [name for name, value in self._wanted_variables().items() if self.environ.get(name) != value]
+
+    def reservations(self) -> list[str]:
+        """Why each of the chosen cards is reserved. A scheduler's cards are exempt."""
+        if "system" not in self.sources.files or not self.choice.device or self.found.job.allocated:
+            return []
+        try:
+            policy = Policy(self.sources, self.machine.inventory)
+        except GpuProfileError:
+            return []  # which file_problems names
+        return list(policy.why_barred(self.selection().cards, user_name()).values())
 
     def file_problems(self) -> list[GpuProfileError]:
         """Everything wrong in the files, also in profiles that are not in force."""

@@ -47,6 +47,19 @@ def test_cards_are_drained_booked_and_cleared_and_the_store_is_left_as_it_was(se
     assert server.system_store.read_text().replace("\n\n", "\n") == STORE.replace("\n\n", "\n")
 
 
+def test_storing_a_reserved_card_says_why_it_is_reserved(server):
+    server.gp("reserve", "gpu:5", "--reason", "fan")
+    server.gp("reserve", "gpu:7", "--for", ME)
+    for words in (["set", "default", "gpu:5"], ["use", "gpu:5,7"], ["status"]):
+        said = server.gp(*words).stderr
+        assert ("gpu:5 is reserved (fan)" in said, "gpu:7 is reserved" in said) == (True, False)
+
+
+def test_a_sweep_on_named_cards_refuses_a_min_free_that_none_of_them_has(server):
+    done = server.gp("batch", "gpu:2,5", "--min-free", "900GiB", input="true\n", status=1)
+    assert "no card of gpu:2,5 has 900 GiB" in done.stderr
+
+
 def test_waiters_obey_a_new_reservation_and_get_the_card_when_it_ends(server):
     holder, _ = hold(server, "auto"), hold(server, "auto:2")
     waiter = waits(server.job("auto"))
