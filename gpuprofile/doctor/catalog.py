@@ -25,19 +25,25 @@ class Package(NamedTuple):
     conda_library: str = ""  # a pattern of its binaries in the `lib` of a conda environment
     main: str = ""  # a pattern of the binaries that it cannot do without; by default, all
     cudas: dict[str, str] = {}  # noqa: RUF012  # for each CUDA, the span of its releases on PyPI
-    oldest_capability: dict[str, str] = {}  # noqa: RUF012  # for each of its major versions
+    oldest_capability: dict[str, str] = {}  # noqa: RUF012  # for each, a span; its binaries' own list beats it
+    oldest_macos: dict[str, str] = {}  # noqa: RUF012  # for each, a span that needs it for Apple's GPU
+    overreaches: dict[str, str] = {}  # noqa: RUF012  # in `versions`, a `part` takes cards `from` a capability, and fails
     compiles: bool = (
         False  # it makes or picks kernels as it runs, so its binaries do not say which cards suit
     )
     links_ptx_with: str = ""  # without one of these distributions, it hands its toolkit's PTX to the driver
     variants: str = ""  # a pattern of its binaries, one a CUDA version, of which PyTorch's CUDA picks one
     variant_variable: str = ""  # it overrules that pick
+    seeks_runtime: str = (
+        ""  # the span that goes by a libcudart that it seeks itself, and not by PyTorch's CUDA
+    )
     takes_any_minor_from: str | None = (
         None  # the release that makes do with another variant of the same major
     )
 
     # How it finds NVIDIA's libraries.
     loads: list[str] = []  # noqa: RUF012  # the parts of CUDA that it opens as it runs
+    links: str = ""  # a pattern of its own libraries, which come apart from it
     searches_from: str | None = None  # the release that looks in pip's folders and the toolkit's by itself
     preload: str = ""  # its function that loads pip's
     stands_alone: bool = False  # it never imports a framework, which would load them for it
@@ -49,9 +55,13 @@ class Package(NamedTuple):
 
     # How to get a GPU build.
     install: str = ""  # pip's name; `{cuda}` is the major version
+    source: str = ""  # the advice, if PyPI alone does not serve
     cmake: dict[str, str] = {}  # noqa: RUF012  # for each vendor, the flag, if it must be compiled
+    cmake_from: str = "0"  # the first release that knows those flags
     conda: str = ""  # conda-forge's spelling; `{version}` is the installed one
     released_with_torch: bool = False  # each release is built for one PyTorch
+    checks_minor: str = ""  # the span that refuses to load unless its CUDA's minor version is PyTorch's too
+    cpu_build_serves: bool = False  # beside a GPU build of PyTorch, which does the computing
     only_on_pypi: bool = False  # PyTorch's indexes, one a CUDA, do not have it
 
 

@@ -65,6 +65,7 @@ _FIT: tuple[BuildCheck, ...] = (
     builds.capability,
     builds.gpu_support,
     builds.driver_version,
+    libraries.own_runtime,
     libraries.missing,
     libraries.opencl,
     libraries.version,
@@ -86,7 +87,7 @@ def chain(scene: Scene) -> Iterator[Finding]:
             )
 
     if host.system == "macos":
-        yield from of_build(*_INSTALL, apple.gpu_support, running.probe)
+        yield from of_build(*_INSTALL, apple.rosetta, apple.macos, apple.gpu_support, running.probe)
         return
     if scene.vendor == "amd" and host.wsl and not scene.cards:
         yield from of_build(*_INSTALL, amd.on_wsl, running.probe)
@@ -96,6 +97,7 @@ def chain(scene: Scene) -> Iterator[Finding]:
         yield from packages.directml(scene)
         yield from of_build(*_INSTALL, packages.unlisted_card, running.probe)
         return
+    yield from of_build(packages.other_vendor_on_windows)
     for check in (*(_NVIDIA if scene.vendor == "nvidia" else _OTHER_VENDORS), *_MASKS):
         yield from check(scene)
     yield from of_build(*_INSTALL, builds.windows)
@@ -195,6 +197,12 @@ def _for_the_kernel(finding: Finding, kernel: str | None) -> Finding:
     return finding
 
 
+def _other_python(kernels: str, terminals: str) -> Finding:
+    note = not_known(f"the notebook's kernel starts {kernels}; this terminal's {terminals} was not checked")
+    advice = "if the program works in the terminal, make a kernel of that Python and choose it"
+    return note._replace(remedy=Remedy(advice, "python -m ipykernel install --user --name NAME"))
+
+
 def diagnose(facts: Facts) -> list[Finding]:
     """The cause first. A second cause, such as another package's, follows it as a warning."""
     builds = [build for build in examined(facts) if not _is_bystander(facts, build)]
@@ -214,4 +222,6 @@ def diagnose(facts: Facts) -> list[Finding]:
         ordered += scripts.check(scene, facts.script)
     if facts.env_file:
         ordered += scripts.env_file(facts, facts.env_file)
+    if facts.python.terminals and any(each.framework and each.severity != "note" for each in ordered):
+        ordered.append(_other_python(facts.python.executable, facts.python.terminals))
     return sorted(ordered, key=lambda finding: ("error", "warning", "note").index(finding.severity))

@@ -54,7 +54,7 @@ class Library(NamedTuple):
 
 class Host(NamedTuple):
     system: System = "linux"
-    processor: str = "x86_64"
+    processor: str = "x86_64"  # on a Mac the chip's, even under Rosetta
     distribution: str = ""  # ID and ID_LIKE of os-release
     kernel: str = ""
     wsl: int = 0
@@ -69,6 +69,7 @@ class Host(NamedTuple):
     nvml: tuple[Library, ...] = ()
     wsl_has_cuda: bool = False  # the Windows driver has put its library into WSL
     rocm_has_dxg: bool = False  # librocdxg is installed, through which any ROCm runtime works under WSL
+    macos: str | None = None
     powershell: bool = False  # on Windows, commands are for PowerShell rather than cmd
 
     @property
@@ -151,6 +152,8 @@ class Python(NamedTuple):
     manager: Manager | None = None  # of the project that the environment belongs to; pip if there is none
     chosen_as: str = ""  # why this one is examined, if it is not the one on PATH
     kernel: str | None = None  # the kernel.json that starts it
+    terminals: str | None = None  # the Python outside the notebook, if that is another
+    versions: dict[str, str] = {}  # noqa: RUF012  # of the libraries that a step's `until` is about
 
 
 class Probe(NamedTuple):
@@ -203,6 +206,9 @@ class Build(NamedTuple):
     optional: bool = False  # it is not seen to need its GPU part
     idle: tuple[str, ...] = ()  # parts that cannot load, beside others that can
     damaged: tuple[str, ...] = ()  # binaries that could not be read
+    for_intel_macs: bool = False
+    overreaching: str | None = None  # the part that its row says fails on later cards
+    lacks_runtime: bool = False  # it seeks a libcudart itself, and will find none
 
     @property
     def row(self) -> Package:
@@ -254,6 +260,7 @@ class Step(NamedTuple):
     to_python: bool = False  # of a shell's step: it reaches Pythons alone, whose hook chooses again
     choice: str | None = None  # at a device, the script's own GPUPROFILE or `run`; empty if it is not known
     is_request: bool = False  # that choice beats a mask
+    until: str = ""  # the release of that library that takes a GPU unasked
     name: str = ""  # of a variable other than the mask, of a backend, or of the library that stays on the CPU
     value: str = ""
     removal: str = "delete the line"  # how to take it out and leave the rest

@@ -195,8 +195,11 @@ def ptx_fails(framework: Framework, version: str | None, capability: Numbers) ->
     return bool(row) and within(numbers(version), row["versions"]) and capability >= numbers(row["from"])
 
 
+def for_release(spans: Mapping[str, str], build: Build) -> str | None:
+    """The key whose span has the build's version."""
+    return next((key for key, span in spans.items() if within(numbers(build.version), span)), None)
+
+
 def cuda_of_release(build: Build) -> str | None:
     """The major version that its row gives for this release on PyPI."""
-    return next(
-        (cuda for cuda, span in build.row.cudas.items() if within(numbers(build.version), span)), None
-    )
+    return for_release(build.row.cudas, build)

@@ -5,6 +5,8 @@ from support.doctor_machines import Clinic, card, facts_of, judged
 from support.doctor_scripts import FRAMEWORKS
 from support.world import MASK
 
+from .sites import Site
+
 
 @pytest.fixture
 def clinic(world):
@@ -24,3 +26,9 @@ def examine(tmp_path):
         return judged(facts_of(*(cards or (card(0), card(1))), **more))
 
     return run
+
+
+@pytest.fixture
+def site(clinic, monkeypatch):
+    monkeypatch.setenv("GPUPROFILE_SYSROOT", str(clinic.world.sysroot))
+    return Site(clinic)

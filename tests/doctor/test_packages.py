@@ -1,69 +1,19 @@
 """GPU packages beyond the three frameworks, known or not, as small real binaries."""
 
-import struct
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuprofile.doctor import catalog
 from gpuprofile.doctor.collect.binaries import read_binary
-from gpuprofile.doctor.collect.builds import read_builds
-from gpuprofile.doctor.collect.loader import Loader
-from gpuprofile.doctor.collect.packages import Packages
 from gpuprofile.doctor.facts import Python
-from gpuprofile.doctor.scripts.reading import read_script
 from support import doctor_installs as install
-from support.doctor_machines import card, facts_of, judged
 from support.rigs import rig
 
-EXTENSION = ".cpython-311-x86_64-linux-gnu.so"
+from .sites import EXTENSION, kernels
+
 SET_DEVICE = "_ZN3c104cuda9SetDeviceEi"
 CALLS_TORCH = f"int {SET_DEVICE}(); int start() {{ return {SET_DEVICE}(); }}"
-
-
-def kernels(*capabilities):
-    """C for the section that nvcc writes, with machine code for these cards."""
-    entries = b"".join(struct.pack("<H2xIQ12xI", 2, 32, 0, number) for number in capabilities)
-    listed = ",".join(map(str, struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entries)) + entries))
-    return f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{listed}}};'
-
-
-class Site:
-    """A site-packages, judged on one card."""
-
-    def __init__(self, clinic):
-        self.clinic, self.folder = clinic, clinic.site
-
-    def binary(self, name, *needed, source="", runpath=None):
-        options = [f"-Wl,-rpath,{runpath}"] if runpath else []
-        for each in needed:
-            stand_in = self.clinic.world.root / "linked" / each
-            if not stand_in.exists():
-                self.clinic.library(stand_in, "", f"-Wl,-soname,{each}")
-            options += ["-Wl,--no-as-needed", stand_in]
-        return self.clinic.library(self.folder / name, source, *options)
-
-    def package(self, name, version, start="", files=(), requires=(), module=None):
-        install.put(self.folder / (module or name) / "__init__.py", start)
-        return install.distribution(self.folder, name, version, files, requires)
-
-    def torch(self, version="2.6.0+cu124", cuda="12.4", defines=""):
-        install.torch(self.folder, version, cuda, "70 75 80 86")
-        install.pip_libraries(self.folder, "9.1.0")
-        self.binary("torch/lib/libc10_cuda.so", source=defines)
-
-    def report(self, script=None, capability=(8, 6), env=None, **more):
-        loader = Loader("linux", {**self.clinic.world.env, **(env or {})})
-        builds = read_builds(Packages([str(self.folder)], loader, more.pop("executable", "")))
-        script = script and read_script(str(self.clinic.world.write("job.py", script)), "linux")
-        return judged(facts_of(card(0, capability), builds=builds, script=script, variables=env, **more))
-
-
-@pytest.fixture
-def site(clinic, monkeypatch):
-    monkeypatch.setenv("GPUPROFILE_SYSROOT", str(clinic.world.sysroot))
-    return Site(clinic)
 
 
 def test_a_package_never_heard_of_is_judged_by_what_its_binaries_need(site):
@@ -274,9 +224,9 @@ def test_a_wheel_for_a_later_glibc_does_not_load(site, glibc, codes):
 def test_the_cpu_build_of_an_unknown_package_overwrites_its_gpu_build(site):
     core = site.binary("oar/core.so", source=kernels(80))
     record = f"oar/__init__.py,,900\noar/core.so,,{core.stat().st_size}\n"
-    install.put(site.package("oar-gpu", "2.6", module="oar") / "RECORD", record)
+    install.put(site.package("oar-gpu", "2.6", "#" * 900, module="oar") / "RECORD", record)
     site.report(capability=(6, 1)).only("gpu-too-old", "oar 2.6")
-    rival = install.put(site.package("oar", "2.6") / "RECORD", "oar_tools/__init__.py,,900\n")
+    rival = install.put(site.package("oar", "2.6", "#" * 900) / "RECORD", "oar_tools/__init__.py,,900\n")
     assert site.report().codes == []
     rival.write_text(record)
     site.report().only("install-broken", severity="warning")

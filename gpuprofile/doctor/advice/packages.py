@@ -46,7 +46,10 @@ def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Reme
         advice = (
             f"compile it for {VENDORS[vendor]} cards, past the cache; that needs their toolkit's compiler"
         )
-        return installing(facts, advice, Change([pinned], cmake=flag))
+        wanted = pinned if numbers(build.version) >= numbers(row.cmake_from) else row.install
+        return installing(facts, advice, Change([wanted], cmake=flag))
+    if row.source and vendor == "nvidia":
+        return Remedy(", ".join(filter(None, [advice and "remove them all", row.source])))
     if build.built_on and build.backend == "cpu" and vendor == "nvidia":
         advice = "compile it again, with CUDA's compiler on PATH, or install a wheel for this PyTorch's CUDA"
         return installing(facts, advice, Change([pip_name(build)], against_installed=True))

@@ -7,7 +7,7 @@ from gpuprofile.doctor.checks.packages import matching_plugin
 from gpuprofile.doctor.facts import Build
 from gpuprofile.doctor.findings import TRY_IT, Finding, Remedy, not_known
 from gpuprofile.doctor.scene import Scene
-from gpuprofile.doctor.tables import numbers, within
+from gpuprofile.doctor.tables import for_release, numbers, within
 
 _MPS_FROM = (1, 12)
 _METAL = "tensorflow-metal"
@@ -20,8 +20,37 @@ def has_metal(build: Build) -> bool:
     return build.backend == "metal" or _METAL in (*build.plugins, *build.distributions)
 
 
+def rosetta(scene: Scene, build: Build) -> Iterator[Finding]:
+    """A warning, since part of it may work."""
+    if build.for_intel_macs and scene.facts.host.processor == "arm64" and not build.built_on:
+        yield Finding(
+            "build-mismatch",
+            f"{build.title} is built for Intel Macs, and this Mac has Apple's chip",
+            ("an arm64 Python cannot load it, and under Rosetta much of the GPU is out of its reach",),
+            Remedy(
+                "install it anew in an arm64 Python, such as Miniforge's, from a terminal without Rosetta"
+            ),
+            "warning",
+        )
+
+
+def macos(scene: Scene, build: Build) -> Iterator[Finding]:
+    here, floors = scene.facts.host.macos, build.row.oldest_macos
+    floor = for_release(floors, build)
+    if () < numbers(here) < numbers(floor) and not scene.has_run_on_gpu:
+        remedy = Remedy(f"update macOS to {floor} or later")
+        if spans := [span for each, span in floors.items() if numbers(each) <= numbers(here)]:
+            last = spans[-1].partition("-")[2]
+            advice = f"{remedy.advice}, or install {build.row.title} {last}"
+            remedy = installing(scene.facts, advice, Change([f"{build.framework}=={last}.*"]))
+        message = f"macOS {here} is too old for {build.title} to use Apple's GPU"
+        yield Finding("driver-too-old", message, (), remedy)
+
+
 def gpu_support(scene: Scene, build: Build) -> Iterator[Finding]:
     if scene.has_run_on_gpu or build.built_on:
+        return
+    if build.for_intel_macs and scene.facts.host.processor == "arm64":
         return
     without = f"{build.title} cannot use Apple's GPU"
     if scene.facts.host.processor != "arm64":

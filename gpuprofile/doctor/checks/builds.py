@@ -124,8 +124,9 @@ def _capability_line(card: Card) -> str:
 
 
 def code_of(facts: Facts, build: Build) -> tuple[str, ...]:
-    """The wheel's own list beats the table's."""
-    release = tables.release_of(build) if facts.host.processor == "x86_64" else None
+    """The wheel's own list beats the table's, which says nothing of a build from source, such as 2.6.0a0."""
+    is_published = facts.host.processor == "x86_64" and "a0" not in (build.version or "")
+    release = tables.release_of(build) if is_published else None
     return build.architectures or (release.code if release else ())
 
 
@@ -134,10 +135,16 @@ def unfit(facts: Facts, build: Build, card: Card) -> Finding | None:
     capability, code = card.capability, code_of(facts, build)
     if not capability:
         return None
-    if capability < numbers(floor := build.row.oldest_capability.get(major_of(build.version))):
+    if not code and capability < numbers(floor := tables.for_release(build.row.oldest_capability, build)):
         remedy = Remedy(f"do without {build.row.title} on this card")
         why = (_capability_line(card), f"it needs {floor} or more")
         return Finding("gpu-too-old", f"{named(card)} is too old for {build.title}", why, remedy)
+    if build.overreaching and capability >= numbers(build.row.overreaches.get("from", "99")):
+        message = f"{build.title} gives {named(card)} kernels that were made for an earlier card"
+        why = (_capability_line(card), f"in half precision, it takes them from {build.overreaching}")
+        last = build.row.overreaches["versions"].partition("-")[2]
+        remedy = Remedy(f"install a release after {last}, with its PyTorch, or uninstall {build.row.title}")
+        return Finding("gpu-too-new", message, why, remedy, "warning")
     support = tables.support(code, build.cuda, capability)
     if support == "ptx" and tables.ptx_fails(build.framework, build.version, capability):
         support = "too-new"

@@ -57,6 +57,19 @@ def missing(scene: Scene, build: Build) -> Iterator[Finding]:
         yield Finding("library-missing", f"{build.title} lists no GPU without libnvidia-ml.so.1", (), remedy)
 
 
+def own_runtime(scene: Scene, build: Build) -> Iterator[Finding]:
+    if build.lacks_runtime and scene.vendor == "nvidia" and not scene.has_run_on_gpu:
+        change = Change([packages.pip_name(build)], upgrade=True)
+        yield Finding(
+            "library-missing",
+            f"{build.title} finds no libcudart.so, and so loads its CPU binary",
+            (
+                "it looks in conda's lib, the folders in your variables and /usr/local/cuda/lib64, not in pip's",
+            ),
+            installing(scene.facts, "install a later release, which takes PyTorch's CUDA", change),
+        )
+
+
 def opencl(scene: Scene, build: Build) -> Iterator[Finding]:
     if (
         build.backend == "opencl"
@@ -110,7 +123,8 @@ def _other_cuda(build: Build, absent: list[Library]) -> str | None:
     """The major version of the CUDA that is here in place of the wanted one."""
     others = " ".join(path for library in absent if not library.elsewhere for path in library.others)
     found = re.search(r"cu(?:dart|blas|blasLt)(?:\.so\.|64_)(1\d)|nvrtc\.so\.(1\d)", others)
-    return found[1] or found[2] if found and not build.is_framework else None
+    other = found[1] or found[2] if found and not build.is_framework else None
+    return None if other == major_of(build.cuda) else other
 
 
 def _built_for_other_cuda(facts: Facts, build: Build, absent: list[Library], here: str) -> Finding:
@@ -145,8 +159,12 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     if all(library.elsewhere for library in absent):
         folders = list(dict.fromkeys(ntpath.dirname(library.elsewhere or "") for library in absent))
         return _search(facts, build, folders)
+    if build.row.links and any(re.match(build.row.links, library.name) for library in absent):
+        return Remedy(build.row.source)
     if any(library.name.lower().startswith(("msvcp", "vcruntime")) for library in absent):
         return Remedy("install the Visual C++ runtime", "winget install Microsoft.VCRedist.2015+.x64")
+    if build.framework == "torch" and facts.host.processor == "aarch64" and not build.has_pip_libraries:
+        return Remedy(f"install them from NVIDIA's repository for this system, for CUDA {build.cuda}")
     if _pip_has_libraries(facts, build):
         change = releases.cuda_build(build.framework, build.version, build.cuda)
         # pip believes that a package whose files are gone is still there.

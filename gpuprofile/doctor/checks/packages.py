@@ -7,10 +7,13 @@ from gpuprofile.doctor import tables
 from gpuprofile.doctor.advice import packages as advice
 from gpuprofile.doctor.advice.commands import unset_variable
 from gpuprofile.doctor.advice.managers import Change, installing
+from gpuprofile.doctor.advice.releases import other_vendors_build
 from gpuprofile.doctor.facts import VENDOR_OF, VENDORS, Base, Build
 from gpuprofile.doctor.findings import TRY_IT, Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene
-from gpuprofile.doctor.tables import dotted, major_of, numbers
+from gpuprofile.doctor.tables import dotted, numbers
+
+_WORTH_A_BUILD = re.compile(r"(?i)Radeon\b.*(?:\bRX \d|\bPRO\b|\b8\d{3}S)|\bArc\b")
 
 
 def installed(build: Build) -> str | None:
@@ -22,7 +25,7 @@ def installed(build: Build) -> str | None:
 def damage(scene: Scene, build: Build) -> Iterator[Finding]:
     if build.damaged:
         message = f"{build.damaged[0]} is damaged, so what {build.title} needs is not known"
-        change = Change([f"{advice.pip_name(build)}=={build.version}"], again=True)
+        change = Change([f"{advice.pip_name(build)}=={(build.version or '').partition('+')[0]}"], again=True)
         remedy = installing(scene.facts, "install it again", change) if build.version else None
         yield not_known(message)._replace(remedy=None if build.is_framework else remedy)
 
@@ -97,12 +100,15 @@ def _why_not(build: Build, base: Base) -> str | None:
         return f"it was built against PyTorch {build.built_against}"
     if build.backend in VENDOR_OF and base.backend not in (None, build.backend) and not build.variants:
         return f"it is built for {VENDORS[VENDOR_OF[build.backend]]} cards, and this PyTorch is not"
-    if tag == "cpu" and base.backend in VENDOR_OF:
+    if tag == "cpu" and base.backend in VENDOR_OF and not build.row.cpu_build_serves:
         return "it is the CPU build, and PyTorch is a GPU build"
-    other_cuda = (
-        build.cuda and base.cuda and major_of(build.cuda) != major_of(base.cuda) and not build.row.variants
-    )
-    if other_cuda and (re.match(r"cu\d", tag) or not all(library.path for library in build.libraries)):
+    is_fussy = build.row.checks_minor and tables.within(numbers(build.version), build.row.checks_minor)
+    depth = 2 if is_fussy and tag.startswith("cu") else 1
+    cudas = {numbers(cuda)[:depth] for cuda in (build.cuda, base.cuda)}
+    other_cuda = len(cudas) == 2 and all(cudas) and not build.row.variants
+    if other_cuda and (
+        re.match(r"(?:pt\d+)?cu\d", tag) or not all(library.path for library in build.libraries)
+    ):
         return f"it is built for CUDA {build.cuda}, and PyTorch for CUDA {base.cuda}"
     if build.unresolved:
         return f"{' needs '.join(build.unresolved)}, which this PyTorch does not have"
@@ -131,11 +137,17 @@ def variant(scene: Scene, build: Build) -> Iterator[Finding]:
         remedy = Remedy(
             f"install an earlier {build.row.title}, or a PyTorch for CUDA {build.variants[0]} or later"
         )
+    is_torchs = not build.built_on or numbers(build.built_on.cuda)[:2] == numbers(build.cuda)
+    why = "PyTorch is built for" if is_torchs else "it takes from the first libcudart.so that it finds"
     yield Finding(
         "build-mismatch",
         f"{build.title} has no binary for CUDA {build.cuda}, which "
-        + (f"{variable}={forced} asks for" if forced else "PyTorch is built for"),
-        (f"it has binaries for CUDA {', '.join(build.variants)}",),
+        + (f"{variable}={forced} asks for" if forced else why),
+        (
+            "it has none for this system"
+            if build.variants == ("none",)
+            else f"it has binaries for CUDA {', '.join(build.variants)}",
+        ),
         remedy,
     )
 
@@ -144,6 +156,20 @@ def unlisted_card(scene: Scene, build: Build) -> Iterator[Finding]:
     """DirectML, Vulkan and ROCm for Windows reach cards that doctor cannot list."""
     if not scene.has_run_on_gpu:
         yield not_known(f"which GPU {build.title} finds here is not known; {TRY_IT}")
+
+
+def other_vendor_on_windows(scene: Scene, build: Build) -> Iterator[Finding]:
+    """Windows tells only an adapter's name. A small integrated one is not worth a build."""
+    facts, adapters = scene.facts, scene.facts.host.bus or ()
+    if facts.host.system != "windows" or build.framework != "torch" or build.backend not in ("cpu", "cuda"):
+        return
+    adapter = next((each for each in adapters if _WORTH_A_BUILD.search(each.name or "")), None)
+    if adapter and not (scene.cards or any(each.vendor == "nvidia" for each in adapters)):
+        remedy = Remedy("install AMD's PyTorch for Windows if its guide lists this card, else torch-directml")
+        if adapter.vendor == "intel":
+            remedy = other_vendors_build(facts, build, "intel")
+        message = f"{build.title} is built without support for {VENDORS[adapter.vendor]} cards"
+        yield Finding("cpu-build", message, lines(installed(build), f"the card is {adapter.name}"), remedy)
 
 
 def directml(scene: Scene) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from gpuprofile.doctor.checks.script_devices import if_it_runs, is_confined, is_
 from gpuprofile.doctor.facts import TITLES, EnvFile, Facts, Script, Step
 from gpuprofile.doctor.findings import Finding, Remedy, lines, not_known
 from gpuprofile.doctor.scene import Scene
+from gpuprofile.doctor.tables import numbers
 from gpuprofile.hardware.masks import CUDA, ORDERS
 from gpuprofile.startup import ORDER
 
@@ -34,7 +35,11 @@ def check(scene: Scene, script: Script) -> Iterator[Finding]:
     yield from map(not_known, script.unread)
     packages = {*catalog.PACKAGES, *(build.framework for build in scene.facts.builds)}
     is_known = script.frameworks or packages & set(script.imports)
-    if script.imports and not is_known and not any(found.is_error for found in alike):
+    if (
+        script.imports
+        and not is_known
+        and not any(f.is_error or f.code == "script-stays-on-cpu" for f in alike)
+    ):
         yield not_known(
             "the script imports no GPU library that doctor knows, so its use of a GPU was not checked"
         )
@@ -115,6 +120,8 @@ def _backend(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
 def _stays_on_cpu(scene: Scene, script: Script, step: Step) -> Iterator[Finding]:
     is_meant = scene.on_cpu or any(each.kind == "mask" and each.mask in ("", "-1") for each in script.steps)
     on_mac = _has_apple_gpu(scene) and step.name in ("llama_cpp", "torch", "transformers", "torchvision")
+    if step.until and not () < numbers(scene.facts.python.versions.get(step.name)) < numbers(step.until):
+        return
     if not is_meant and (scene.visible or on_mac):
         remedy = Remedy(step.fix.replace("cuda", "mps") if on_mac else step.fix)
         yield Finding("script-stays-on-cpu", "this model stays on the CPU", (step.detail,), remedy, "warning")

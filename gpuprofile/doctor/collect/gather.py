@@ -39,7 +39,7 @@ def gather(
     """With `on_probe`, each package is run as well, and announced to it first."""
     script = _read_script(script_path) if script_path else None
     target = find_target(dict(questions.environ), python, script_path)
-    builds = _builds(target)
+    builds = read_builds(_packages(target))
     facts = gather_machine(questions, os.getpid())
     started = script_path if script and script_path and not script.is_shell else ""
     with as_if_started_with(target.environ):
@@ -51,9 +51,11 @@ def gather(
         facts = facts._replace(
             cuda=facts.cuda._replace(aborts_when_hidden=questions.machine.cuda_aborts_without_cards())
         )
+    asked = "|".join(step.name for step in script.steps if step.until) if script else ""
+    found = _packages(target).anywhere(asked) if asked else {}
     facts = facts._replace(
         setting=setting,
-        python=describe(target),
+        python=describe(target)._replace(versions={name: each.version for name, each in found.items()}),
         builds=builds,
         script=script,
         env_file=read_env_file(script_path or ""),
@@ -86,15 +88,16 @@ def gather_process(questions: DriverQuestions, pid: int) -> Facts:
         facts = facts._replace(setting=read_setting(situation, environ))
         if started.python:
             target = Target(with_all_sites(started.python), environ, f"that of pid {pid}")
-            facts = facts._replace(python=describe(target), builds=_builds(target, loaded_by(pid)))
+            builds = read_builds(_packages(target, loaded_by(pid)))
+            facts = facts._replace(python=describe(target), builds=builds)
     with contextlib.suppress(FileError):  # it may have been edited since
         return facts._replace(script=_read_script(started.script) if started.script else None)
     return facts
 
 
-def _builds(target: Target, loaded: Sequence[str] = ()) -> tuple[Build, ...]:
+def _packages(target: Target, loaded: Sequence[str] = ()) -> Packages:
     python = target.interpreter
-    return read_builds(Packages(python.sites, Loader(SYSTEM, target.environ, loaded), str(python.executable)))
+    return Packages(python.sites, Loader(SYSTEM, target.environ, loaded), str(python.executable))
 
 
 def _read_script(path: str) -> Script:

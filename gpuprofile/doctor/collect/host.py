@@ -21,7 +21,16 @@ _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e
 def this_processor() -> str:
     if sys.platform == "win32":
         return "aarch64" if os.environ.get("PROCESSOR_ARCHITECTURE") == "ARM64" else "x86_64"
-    return os.uname().machine
+    system = os.uname()
+    return "arm64" if SYSTEM == "macos" and "_ARM64" in system.version else system.machine
+
+
+def _macos() -> str | None:
+    """A Python that was built for macOS 10 is told 10.16, whichever it runs on."""
+    import platform
+
+    version = platform.mac_ver()[0]
+    return None if version in ("", "10.16") else version
 
 
 def read_host(environ: Mapping[str, str]) -> Host:
@@ -34,7 +43,7 @@ def read_host(environ: Mapping[str, str]) -> Host:
         libcuda = loader.every("nvcuda.dll")
         return Host(SYSTEM, this_processor(), bus=read_bus(), libcuda=libcuda, powershell=powershell)
     if SYSTEM == "macos":
-        return Host(SYSTEM, this_processor())
+        return Host(SYSTEM, this_processor(), macos=_macos())
     kernel = read(rooted("/proc/sys/kernel/osrelease")) or ""
     module = read(rooted("/proc/driver/nvidia/version")) or ""
     loaded = re.search(r"NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", module + " ")

@@ -12,7 +12,7 @@ from gpuprofile.doctor.catalog import PACKAGES
 from gpuprofile.doctor.collect import binaries as files
 from gpuprofile.doctor.collect.binaries import NVIDIAS, Binary, Torch
 from gpuprofile.doctor.collect.elf import Links
-from gpuprofile.doctor.collect.packages import Distribution, Packages
+from gpuprofile.doctor.collect.packages import Distribution, Packages, assignments
 from gpuprofile.doctor.facts import TITLES, Backend, Build, Library
 from gpuprofile.doctor.tables import major_of, numbers
 from gpuprofile.hardware.sysfs import listing, rooted
@@ -26,7 +26,11 @@ _FRONT = re.compile(r"(?:libcudnn-\w+\.so\.|cudnn64_)(\d+)")
 _FOR_GPUS = re.compile(
     r"(.+?)-(?:gpu|cu(?:da)?\d+x?)(?:-cu\d+)?"
 )  # as in paddlepaddle-gpu and faiss-gpu-cu12
-_WITHOUT_CUDA = (b"ot compiled with GPU support", b"ot compiled with CUDA support")
+_WITHOUT_CUDA = (
+    b"ot compiled with GPU support",
+    b"ot compiled with CUDA support",
+    b": implementation for device ",
+)
 _ROWS = {name: row.distributions or name for name, row in PACKAGES.items() if name not in TITLES}
 
 
@@ -58,6 +62,9 @@ def _known(build: Build, found: dict[str, Distribution], packages: Packages, tor
     )
     if not found:
         return build
+    if row.released_with_torch and "+" not in (build.version or "+"):  # PyPI allows no tag in a wheel's name
+        stated = str((assignments(os.path.join(build.folder, "version.py")) or {}).get("__version__"))
+        build = build._replace(version=stated) if stated.startswith(f"{build.version}+") else build
     sign = next(((kind, sign) for kind, sign in row.signs.items() if _matching(sign, binaries)), None)
     if row.variants:
         main, build = _variant(build, binaries, packages, torch)
@@ -71,11 +78,14 @@ def _known(build: Build, found: dict[str, Distribution], packages: Packages, tor
         damaged=tuple(binary.name for binary in main if not binary.links and not packages.loader.on_macos),
     )
     build = _read(build, found, files.with_linked(main, binaries), packages, torch)
+    if row.overreaches and tables.within(numbers(build.version), row.overreaches["versions"]):
+        parts = _matching(row.overreaches["part"], binaries)
+        build = build._replace(overreaching=parts[0].name if parts else None)
     if sign:
         build = build._replace(backend=cast(Backend, sign[0]))
-    elif row.loads and not row.has_cpu_build:
+    elif (row.loads or row.links) and not row.has_cpu_build:
         build = build._replace(backend="rocm" if any("rocm" in name for name in found) else "cuda")
-    elif build.backend is None and (row.signs or row.has_cpu_build) and not build.damaged:
+    elif build.backend is None and (row.signs or row.has_cpu_build or not for_gpus) and not build.damaged:
         build = build._replace(backend=_without_gpu_code(build, found, binaries))
     if build.backend != "cuda":
         return build._replace(libraries=_opencl_drivers(packages) if build.backend == "opencl" else ())
@@ -101,7 +111,7 @@ def _matching(pattern: str, binaries: Sequence[Binary]) -> list[Binary]:
 def _is_overwritten(distribution: Distribution) -> bool:
     """True also where there is no record to tell by."""
     site, sizes = os.path.dirname(distribution.folder), files.recorded_sizes(distribution) or {"": None}
-    paths = {os.path.join(site, name): size for name, size in sizes.items()}
+    paths = {os.path.join(site, name): size for name, size in {**sizes, **distribution.start_sizes()}.items()}
     return any(not os.path.isfile(path) or os.path.getsize(path) != size for path, size in paths.items())
 
 
@@ -144,15 +154,30 @@ def _variant(
     row = build.row
     if not (torch.base.backend == "cuda" and torch.base.cuda and binaries):
         return [], build
-    offered = {f"{m[1]}.{m[2]}": binary for binary in binaries if (m := re.search(row.variants, binary.name))}
+    native = [binary for binary in binaries if binary.name.endswith(".dll") == packages.loader.on_windows]
+    offered = {f"{m[1]}.{m[2]}": binary for binary in native if (m := re.search(row.variants, binary.name))}
     forced = packages.loader.environ.get(row.variant_variable, "")
     wanted = f"{forced[:-1]}.{forced[-1:]}" if forced else tables.dotted(numbers(torch.base.cuda)[:2])
+    if offered and row.seeks_runtime and tables.within(numbers(build.version), row.seeks_runtime):
+        runtime = _sought_runtime(packages)
+        stated = re.search(r"\.so\.(\d+\.\d+)\.\d+$", runtime or "")
+        build = build._replace(lacks_runtime=not runtime)
+        wanted = stated[1] if stated else wanted
     if not forced and numbers(build.version) >= numbers(row.takes_any_minor_from or "999"):
         kin = sorted((cuda for cuda in offered if major_of(cuda) == major_of(wanted)), key=numbers)
         wanted = next((cuda for cuda in reversed(kin) if numbers(cuda) <= numbers(wanted)), [*kin, wanted][0])
     if wanted in offered:
         return [offered[wanted]], build._replace(cuda=wanted)
     return [], build._replace(cuda=wanted, variants=tuple(sorted(offered, key=numbers)) or ("none",))
+
+
+def _sought_runtime(packages: Packages) -> str | None:
+    """The file behind the first libcudart that an old bitsandbytes comes upon."""
+    loader = packages.loader
+    named = (folder for name in ("LD_LIBRARY_PATH", *loader.environ) for folder in loader.folders_in(name))
+    folders = [*packages.conda_libraries, *named, rooted("/usr/local/cuda/lib64")]
+    paths = (f"{folder}/libcudart.so{ending}" for folder in folders for ending in ("", ".11.0", ".12.0"))
+    return next(map(os.path.realpath, filter(os.path.isfile, paths)), None)
 
 
 def _unknown(name: str, distribution: Distribution, packages: Packages, torch: Torch) -> Build | None:
@@ -259,7 +284,8 @@ def _glibc(packages: Packages) -> tables.Numbers:
 
 def _folders(build: Build, packages: Packages) -> tuple[list[str], list[str]]:
     """The folders that it searches beyond the loader's, and those that it does not but another package may."""
-    lent = [*packages.pip_libraries, *(os.path.join(site, "torch", "lib") for site in packages.sites)]
+    inner = (os.path.join("torch", "lib"), *([f"{build.framework}_libs"] if build.row.links else []))
+    lent = [*packages.pip_libraries, *(os.path.join(site, each) for site in packages.sites for each in inner)]
     searches = build.row.searches_from and numbers(build.version) >= numbers(build.row.searches_from)
     if not (searches or build.built_on):
         return packages.conda_libraries, lent
@@ -275,8 +301,8 @@ def _needed(build: Build, loaded: Sequence[Binary], packages: Packages, torch: T
     for binary in loaded:
         links = binary.links or Links()
         beside = [os.path.dirname(binary.path)] if packages.loader.on_windows else []
-        for name in filter(NVIDIAS.match, links.needed):
-            if name not in seen:
+        for name in links.needed:
+            if name not in seen and (NVIDIAS.match(name) or re.match(build.row.links or "(?!)", name)):
                 seen.add(name)
                 yield shared.get(name) or packages.loader.find(
                     name, [*beside, *links.rpath], [*links.runpath, *then], nearby

@@ -32,8 +32,12 @@ class Distribution(NamedTuple):
 
     def packages(self) -> set[str]:
         """The top-level ones in its RECORD whose `__init__.py` is not a namespace's stub."""
+        return {name.partition("/")[0] for name, size in self.start_sizes().items() if size >= 100}
+
+    def start_sizes(self) -> dict[str, int]:
+        """Those of the top-level `__init__.py`s in its RECORD."""
         record = read(f"{self.folder}/RECORD", 1 << 24) or ""
-        return set(re.findall(r"(?m)^(\w+)/__init__\.py,[^,\n]*,\d{3}", record))
+        return {name: int(n) for name, n in re.findall(r"(?m)^(\w+/__init__\.py),[^,\n]*,(\d{1,20})", record)}
 
     def cuda_majors(self) -> list[str]:
         """Those of NVIDIA's packages that it asks for."""

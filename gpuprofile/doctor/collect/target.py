@@ -30,6 +30,7 @@ class Target(NamedTuple):
     chosen_as: str = ""
     kernel: Path | None = None
     unknowns: tuple[str, ...] = ()
+    passed_over: Interpreter | None = None  # the terminal's, which the kernel is not
 
 
 def find_target(environ: Mapping[str, str], python: str | None, script: str | None) -> Target:
@@ -48,7 +49,9 @@ def find_target(environ: Mapping[str, str], python: str | None, script: str | No
         return usual._replace(
             unknowns=(f"which Python {tilde(spec)} starts is not known, so another was examined",)
         )
-    return named if named and named.interpreter.prefix != own.interpreter.prefix else own
+    if own.interpreter.prefix == usual.interpreter.prefix:
+        return own
+    return named or own._replace(passed_over=usual.interpreter)
 
 
 def _without_a_kernel(environ: Mapping[str, str], script: str | None) -> Target:
@@ -152,6 +155,7 @@ def describe(target: Target) -> Python:
         _manager(python),
         target.chosen_as,
         tilde(target.kernel) if target.kernel else None,
+        tilde(target.passed_over.executable) if target.passed_over else None,
     )
 
 

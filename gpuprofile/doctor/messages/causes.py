@@ -16,6 +16,7 @@ from gpuprofile.doctor.scene import Scene, named, scene_of
 
 _OLDEST_IN_NEW_BUILDS = (8, 0)  # of extensions, which drop cards sooner than the frameworks
 _NEWEST = (10, 0)  # Blackwell, which libraries from before CUDA 12.8 fail on in many ways
+_ENVIRONMENT = re.compile(r'File "?([^"\n]{1,300}?)[\\/][Ll]ib[\\/](?:python[\d.]+/)?site-packages')
 
 # The machines that a row's `on` can name.
 _MACHINES: dict[str, Callable[[Scene], bool]] = {
@@ -86,7 +87,7 @@ def _packages(facts: Facts, sighting: Sighting) -> list[str] | None:
 def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed: bool) -> Finding | None:
     message = sighting.message
     severity: Literal["error", "warning"] = "warning" if sighting.was_survived else "error"
-    if message.certain:
+    if message.certain and len(message.codes) == 1:
         alike = (each for each in found if each.code == message.causes[0])
         own = next(
             (each for each in alike if each.line or (each.is_error and each.code == "cpu-build")), None
@@ -95,19 +96,23 @@ def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed
     if feature := _lacks_a_feature(scene, sighting):
         return feature._replace(severity=severity)
     for finding in found:
-        if finding.code in message.codes and (is_placed or _may_be_meant(finding, sighting)):
+        if finding.code in message.codes and (is_placed or _may_be_meant(scene, finding, sighting)):
             choose = Remedy("choose a card", "gpuprofile use gpu") if scene.on_cpu else None
             return finding._replace(severity="error", remedy=finding.remedy or choose)
     for code, proof in _PROOFS.items():
         if code in message.codes and (evidence := proof(scene, sighting)) is not None:
             return _from_the_table(scene, sighting, code, *evidence)
+    if message.certain:
+        return _from_the_table(scene, sighting, message.causes[0])._replace(severity=severity)
     return None
 
 
-def _may_be_meant(finding: Finding, sighting: Sighting) -> bool:
+def _may_be_meant(scene: Scene, finding: Finding, sighting: Sighting) -> bool:
     """Of a message that names no package: not some other missing library, nor a package that is at rest."""
     if library := re.match(r"(?:lib)?([a-z]+)", sighting.values.get("library", "").lower()):
-        return library[1] in " ".join((finding.message, *finding.evidence)).lower()
+        builds = (build for build in scene.facts.builds if build.framework == finding.framework)
+        absent = (each.name for build in builds for each in build.libraries if not each.path)
+        return library[1] in " ".join((finding.message, *finding.evidence, *absent)).lower()
     return finding.severity != "note" or not finding.framework
 
 
@@ -120,11 +125,23 @@ def _usual(scene: Scene, sighting: Sighting) -> Finding:
     evidence = lines(
         code == "script-device-index" and masks.gets(scene.visible),
         "this is the usual cause, but nothing that doctor found here confirms it",
-        wanted and not scene.build and f"this Python has no {wanted[0]}; --python PATH examines another",
+        _ran_elsewhere(scene, sighting)
+        or (wanted and not scene.build and f"this Python has no {wanted[0]}; --python PATH examines another"),
     )
     return finding._replace(
         message=f"unconfirmed: {finding.message}", evidence=(*finding.evidence, *evidence), severity="warning"
     )
+
+
+def _ran_elsewhere(scene: Scene, sighting: Sighting) -> str | None:
+    """By the names of the environments, since saved facts have no home folder."""
+    homes = _ENVIRONMENT.findall(f"{sighting.before}\n{sighting.line}")
+    here = re.split(
+        r"[\\/]", " ".join([scene.facts.python.executable, *(b.folder for b in scene.facts.builds)])
+    )
+    if homes and re.split(r"[\\/]", homes[-1])[-1] not in here:
+        return f"the program ran in {homes[-1]}, another environment than this; --python PATH examines it"
+    return None
 
 
 def _from_the_table(scene: Scene, sighting: Sighting, code: str, *evidence: str) -> Finding:

@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
     def was_survived(self) -> bool:
         """Whether a message that would prove a failure by itself was printed as a mere warning."""
         is_proof = self.message.certain or self.message.needs or "needs" in self.values
-        return bool(is_proof and _GOES_ON.search(self.line))
+        return bool(is_proof and (self.message.weight == "warning" or _GOES_ON.search(self.line)))
 
     @property
     def weight(self) -> str:

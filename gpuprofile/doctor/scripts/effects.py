@@ -67,9 +67,8 @@ class Effects:
             if not (trace.unread or default in self.left_open) and placement.is_certain(
                 default, code, trace.imports
             ):
-                trace.add(
-                    "cpu", line, cell=cell, name=call.partition(".")[0], detail=default.why, fix=default.fix
-                )
+                name, (why, fix, until) = call.partition(".")[0], (default.why, default.fix, default.until)
+                trace.add("cpu", line, cell=cell, name=name, detail=why, fix=fix, until=until)
         guarded, knows_both = placement.asks_first(code), placement.knows_both(code)
         uses_ollama = set(trace.imports) & set(calls.OLLAMA_CLIENTS)
         is_client = uses_ollama and not (trace.frameworks or self.starts_a_program or self.state.started)
@@ -233,7 +232,7 @@ class Effects:
         self._backend(name, [*arguments[:1], *devices] if name == "torch.device" else devices, line)
         if name.endswith(".add_argument"):
             self._option(arguments, keywords, line)
-        if default := placement.default_of(name):
+        for default in placement.defaults_of(name):
             self.models.setdefault(default, (name, line, self.trace.cell))
             if default.given_cpu and plain(keywords.get("device")) != "cpu":
                 self.left_open.add(default)

@@ -19,6 +19,7 @@ class Default(NamedTuple):
     fix: str
     among: tuple[str, ...] = ()  # if the model can be moved later: the imports that are known not to
     given_cpu: bool = False  # it counts only if each such call has `device="cpu"`
+    until: str = ""  # the release of its library that takes a GPU unasked
 
 
 _TOOLS = ("numpy", "pandas", "scipy", "sklearn", "matplotlib", "seaborn", "PIL", "cv2", "tqdm", "requests")
@@ -47,6 +48,21 @@ DEFAULTS = (
         'it is given device="cpu"',
         'unless the CPU is meant, pass device="cuda"',
         given_cpu=True,
+    ),
+    Default(
+        r"transformers\.pipeline",
+        r"(?i)device|cuda|gpu|mps|\.to\(|load_in_|quantiz|gptq|awq|bnb|[48]bit|accelerat",
+        "its pipeline is given no device",
+        'pass device="cuda"',
+        ("torch", "transformers", "datasets", *_TOOLS),
+        until="4.47",
+    ),
+    Default(
+        r"catboost\.(?:train|CatBoost\w*)",
+        r"(?i)task_type|gpu|load",
+        "its task_type is left at CPU",
+        'pass task_type="GPU"',
+        ("catboost", *_TOOLS),
     ),
     Default(
         r"onnxruntime\.InferenceSession",
@@ -86,8 +102,8 @@ def code_of(tree: ast.Module) -> str:
     return ast.unparse(_WithoutRemarks().visit(tree))
 
 
-def default_of(call: str) -> Default | None:
-    return next((default for default in DEFAULTS if re.fullmatch(default.call, call)), None)
+def defaults_of(call: str) -> list[Default]:
+    return [default for default in DEFAULTS if re.fullmatch(default.call, call)]
 
 
 def is_certain(default: Default, code: str, imports: Collection[str]) -> bool:
