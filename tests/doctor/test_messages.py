@@ -213,3 +213,15 @@ def test_the_command_takes_a_message_a_log_or_a_pipe(clinic):
     )
     assert "--error TEXT" in world.gp("doctor", "CUDA error", status=1).stderr
     assert "empty" in world.gp("doctor", "--error", " ", status=2).stderr
+
+
+def test_a_warning_inside_an_errors_text_does_not_make_it_a_warning():
+    said = "The operator 'aten::roll' is not currently implemented for the MPS device. WARNING: it is slower"
+    explained(f"NotImplementedError: {said}", host=MAC).only("program-error")
+    explained(f"WARNING: NotImplementedError: {said}", host=MAC).only("program-error", severity="warning")
+
+
+def test_a_message_that_proves_its_cause_yields_to_a_deeper_one():
+    said = "OSError: CUDA_HOME environment variable is not set."
+    explained(said).only("compiler-missing", "set CUDA_HOME")
+    explained(said, builds=(build("torch", "2.8.0"),)).only("cpu-build")

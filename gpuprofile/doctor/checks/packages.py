@@ -137,17 +137,14 @@ def variant(scene: Scene, build: Build) -> Iterator[Finding]:
         remedy = Remedy(
             f"install an earlier {build.row.title}, or a PyTorch for CUDA {build.variants[0]} or later"
         )
+    offered = ", ".join(build.variants)
     is_torchs = not build.built_on or numbers(build.built_on.cuda)[:2] == numbers(build.cuda)
     why = "PyTorch is built for" if is_torchs else "it takes from the first libcudart.so that it finds"
     yield Finding(
         "build-mismatch",
         f"{build.title} has no binary for CUDA {build.cuda}, which "
         + (f"{variable}={forced} asks for" if forced else why),
-        (
-            "it has none for this system"
-            if build.variants == ("none",)
-            else f"it has binaries for CUDA {', '.join(build.variants)}",
-        ),
+        ("it has none for this system" if offered == "none" else f"it has binaries for CUDA {offered}",),
         remedy,
     )
 

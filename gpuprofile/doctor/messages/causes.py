@@ -103,7 +103,8 @@ def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed
         if code in message.codes and (evidence := proof(scene, sighting)) is not None:
             return _from_the_table(scene, sighting, code, *evidence)
     if message.certain:
-        return _from_the_table(scene, sighting, message.causes[0])._replace(severity=severity)
+        evidence = lines(_ran_elsewhere(scene, sighting))
+        return _from_the_table(scene, sighting, message.causes[0], *evidence)._replace(severity=severity)
     return None
 
 

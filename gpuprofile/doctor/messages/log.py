@@ -19,7 +19,7 @@ _PASTED_SPACE = "\N{NO-BREAK SPACE}".encode()  # as text from a web page has
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # IPython, rich and pytest show the source around a failure, with the texts of errors that were not raised.
 _SOURCE = re.compile(r" *(?:-*> *)?\d+ {4}|\W*\d+ │| {8,}f?[\"']| {4,}raise ")
-_GOES_ON = re.compile(r"\b(?:WARNING|INFO)\b|Warning:|[Ff]alling back")
+_GOES_ON = re.compile(r"^(?:(?!\wError: ).)*(?:\b(?:WARNING|INFO)\b|Warning:)|[Ff]alling back")
 
 
 class Sighting(NamedTuple):
