@@ -83,7 +83,12 @@ def test_the_machine_decides_among_the_causes_of_one_message():
         ),
         ("fp8 is not supported. Minimum capability: 89. Current", {}, "gpu-too-old", "needs 8.9"),
         ("Expected is_sm90 to be true, but got false.", {}, "gpu-too-old", "needs 9.0"),
-        ("requires device with capability > (9, 0) but", {}, "gpu-too-old", "needs 9.0"),
+        (
+            "cutlassF is not supported because:\n requires device with capability > (9, 0)",
+            {},
+            "gpu-too-old",
+            "needs 9.0",
+        ),
         ("Cannot re-initialize CUDA in\n forked\xa0subprocess.", {}, "cuda-after-fork", "spawn"),
     ],
 )
@@ -225,3 +230,12 @@ def test_a_message_that_proves_its_cause_yields_to_a_deeper_one():
     said = "OSError: CUDA_HOME environment variable is not set."
     explained(said).only("compiler-missing", "set CUDA_HOME")
     explained(said, builds=(build("torch", "2.8.0"),)).only("cpu-build")
+
+
+def test_a_kernel_for_later_cards_that_xformers_passes_over_is_not_the_cause():
+    said = (
+        "No operator found for `memory_efficient_attention_forward` with inputs:\n"
+        "`fa3F` is not supported because:\n  requires device with capability > (9, 0) but yours has (8, 6)\n"
+        "`cutlassF` is not supported because:\n  attn_bias.stride(-2) % 8 != 0"
+    )
+    explained(said).only("program-error", "cutlassF", severity="warning")

@@ -231,3 +231,16 @@ def test_a_traceback_from_another_environment_is_pointed_out(home, is_another):
     said = f'File "{home}/lib/python3.11/site-packages/torch/cuda/__init__.py"\n'
     found = explained(facts, said + "AssertionError: Torch not compiled with CUDA enabled").findings[0]
     assert (f"the program ran in {home}" in str(found)) == is_another
+
+
+@pytest.mark.parametrize(("tag", "fits"), [("2.7.1", False), ("2.8.0", True), ("2.7.0andhigher.post4", True)])
+def test_on_windows_a_wheels_name_says_which_pytorch_it_is_for(site, tag, fits):
+    install.torch(site.folder, "2.8.0+cu128", "12.8", "80 86")
+    site.package("flash_attn", f"2.8.3+cu128torch{tag}")
+    facts = facts_of(host=Host("windows"), builds=builds_on(site, "windows"))
+    assert judged(facts).codes == ([] if fits else ["build-mismatch"])
+
+
+def test_a_jetson_is_not_sent_to_pypi():
+    found = judged(facts_of(card(0, (8, 7)), builds=(build("onnxruntime", "1.20.1"),))).only("cpu-build")
+    assert "JetPack" in found["fix"]

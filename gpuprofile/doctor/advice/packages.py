@@ -9,6 +9,7 @@ from gpuprofile.doctor.advice.managers import Change, installing
 from gpuprofile.doctor.catalog import PACKAGES
 from gpuprofile.doctor.facts import VENDORS, Build, Facts, Library
 from gpuprofile.doctor.findings import Remedy
+from gpuprofile.doctor.scene import all_cards
 from gpuprofile.doctor.tables import dotted, major_of, numbers
 
 
@@ -48,6 +49,8 @@ def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Reme
         )
         wanted = pinned if numbers(build.version) >= numbers(row.cmake_from) else row.install
         return installing(facts, advice, Change([wanted], cmake=flag))
+    if any(dotted(card.capability or ()) in tables.CUDA["cards"]["jetson"] for card in all_cards(facts)):
+        return Remedy(f"install a build of {row.title} for this Jetson's JetPack in its place, or compile it")
     if row.source and vendor == "nvidia":
         return Remedy(", ".join(filter(None, [advice and "remove them all", row.source])))
     if build.built_on and build.backend == "cpu" and vendor == "nvidia":

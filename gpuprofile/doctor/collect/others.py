@@ -254,7 +254,11 @@ def _read(
     if codes or any(binary.links_cuda for binary in loaded):
         backend = "cuda"
     if build.built_on:
-        pins = (each.pin("torch") for each in found.values())
+        pins = [each.pin("torch") for each in found.values()]
+        if (
+            packages.loader.on_windows
+        ):  # where symbols are not compared; +cu128torch2.7.1, but not "andhigher"
+            pins += re.findall(r"\+.*torch(\d+\.\d+)(?!.*andhigher)", build.version or "")
         build = build._replace(
             built_against=next(filter(None, pins), None),
             unresolved=torch.lacks(loaded),
