@@ -13,6 +13,7 @@ class Package(NamedTuple):
 
     title: str
     distributions: str = ""  # a pattern of those that install into its folder; by default, its own name
+    has_parts: bool = False  # several of those are installed together, and are no rivals
     built_on: str | None = None  # the framework that it imports first, and whose libraries it then shares
     used_by: list[str] = []  # noqa: RUF012  # the libraries that compute through it
     plugins: dict[str, dict[str, str]] = {}  # noqa: RUF012  # for each release of one, the span that it serves

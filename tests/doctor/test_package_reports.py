@@ -118,6 +118,7 @@ def test_tensorrt_needs_its_own_libraries(site):
     site.binary("tensorrt/tensorrt.so", "libnvinfer.so.8")
     site.report().only("library-missing", "libnvinfer.so.8", "this same TensorRT")
     install.put(site.folder / "tensorrt_libs/libnvinfer.so.8")
+    install.distribution(site.folder, "tensorrt-cu12", "8.6.1")
     assert site.report().codes == []
 
 
@@ -244,3 +245,24 @@ def test_on_windows_a_wheels_name_says_which_pytorch_it_is_for(site, tag, fits):
 def test_a_jetson_is_not_sent_to_pypi():
     found = judged(facts_of(card(0, (8, 7)), builds=(build("onnxruntime", "1.20.1"),))).only("cpu-build")
     assert "JetPack" in found["fix"]
+
+
+def test_the_binary_beats_a_wheels_name(site):
+    install.pip_libraries(site.folder, "9.1.0")
+    site.package(
+        "llama_cpp_python", "0.3.16+cuda12.1", files=["llama_cpp/libggml-cuda.so"], module="llama_cpp"
+    )
+    site.binary("llama_cpp/libggml-cuda.so", "libcublas.so.13")
+    site.report().only("build-mismatch", "built for CUDA 13, and CUDA 12 is installed")
+
+
+def test_a_build_from_before_the_card_gets_the_messages_own_advice():
+    old = build("ctranslate2", "4.5.0", "12", architectures=("sm_86", "compute_86"))
+    facts = facts_of(card(0, BLACKWELL), builds=(old,))
+    found = explained(facts, "cuBLAS failed with status CUBLAS_STATUS_NOT_SUPPORTED").findings[0]
+    assert (found["severity"], "float16" in found["fix"]) == ("error", True)
+
+
+def test_an_old_pytorch_is_offered_for_a_cuda_that_it_was_published_for():
+    facts = facts_of(card(0, (8, 0)), builds=(build("torch", "1.9.0", "10.2"),))
+    judged(facts).only("gpu-too-new", "torch==1.9.0", "/cu111")

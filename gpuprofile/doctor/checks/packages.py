@@ -39,7 +39,7 @@ def idle_parts(scene: Scene, build: Build) -> Iterator[Finding]:
 
 def rivals(scene: Scene, build: Build) -> Iterator[Finding]:
     """Distributions that write into one folder. The last one installed wins, until an upgrade of the other."""
-    if not build.is_framework and len(build.distributions) > 1:
+    if not (build.is_framework or build.row.has_parts) and len(build.distributions) > 1:
         lost = build.overwritten or build.backend == "cpu"
         remedy = advice.gpu_build(
             scene.facts, build, scene.vendor, "remove them all, and install the GPU one alone"

@@ -275,7 +275,8 @@ def _read(
     )
     needed, here = max((binary.glibc() for binary in loaded), default=()), _glibc(packages)
     glibcs = tuple(map(tables.dotted, (needed, here))) if () < here < needed else ()
-    return build._replace(cuda=build.cuda or major, glibcs=glibcs)
+    is_mislabelled = stated and stated.lastindex in (1, 2) and major != major_of(build.cuda)
+    return build._replace(cuda=major if is_mislabelled else build.cuda or major, glibcs=glibcs)
 
 
 def _glibc(packages: Packages) -> tables.Numbers:

@@ -98,6 +98,9 @@ def _confirmed(scene: Scene, sighting: Sighting, found: list[Finding], is_placed
     for finding in found:
         if finding.code in message.codes and (is_placed or _may_be_meant(scene, finding, sighting)):
             choose = Remedy("choose a card", "gpuprofile use gpu") if scene.on_cpu else None
+            if not (finding.remedy or choose):  # it only bears the table out
+                told = _from_the_table(scene, sighting, message.causes[0], *finding.evidence)
+                return told if told.code == finding.code else finding._replace(severity="error")
             return finding._replace(severity="error", remedy=finding.remedy or choose)
     for code, proof in _PROOFS.items():
         if code in message.codes and (evidence := proof(scene, sighting)) is not None:
