@@ -266,3 +266,52 @@ def test_a_build_from_before_the_card_gets_the_messages_own_advice():
 def test_an_old_pytorch_is_offered_for_a_cuda_that_it_was_published_for():
     facts = facts_of(card(0, (8, 0)), builds=(build("torch", "1.9.0", "10.2"),))
     judged(facts).only("gpu-too-new", "torch==1.9.0", "/cu111")
+
+
+@pytest.mark.parametrize(("frame", "severity"), [("_worker_loop", "error"), ("main", "warning")])
+def test_a_workers_traceback_confirms_the_fork(frame, severity):
+    said = f'File "train.py", line 42, in {frame}\nRuntimeError: CUDA error (3): initialization error'
+    explained(facts_of(), said).only("cuda-after-fork", severity=severity)
+
+
+@pytest.mark.parametrize(
+    ("said", "code", "phrase"),
+    [
+        ("ImportError: libroctx64.so.4: cannot open shared object file", "library-missing", "libroctx64"),
+        ("This version of jaxlib was built using AVX instructions", "build-mismatch", "arm64"),
+        (
+            "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend",
+            "build-mismatch",
+            "FORCE",
+        ),
+    ],
+)
+def test_a_message_that_proves_its_cause_needs_no_facts(said, code, phrase):
+    explained(facts_of(), said).only(code, phrase)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_taken"),
+    [
+        ("79.20 GiB total capacity; 27.25 MiB free; 886.00 MiB reserved in total by PyTorch", True),
+        ("79.20 GiB total capacity; 27.25 MiB free; 77.00 GiB reserved in total by PyTorch", False),
+        ("2.00 GiB total capacity; 0 bytes free; 600.00 MiB reserved in total by PyTorch", False),
+        ("total capacity of 23.6 GiB of which 20.0 MiB is free. 1.2 GiB is allocated by PyTorch", True),
+        ("total capacity of 23.6 GiB of which 21.0 GiB is free. 1.2 GiB is allocated by PyTorch", False),
+    ],
+)
+def test_memory_that_pytorch_did_not_have_is_pointed_out(sizes, is_taken):
+    found = explained(facts_of(), f"CUDA out of memory. {sizes}").only("out-of-memory")
+    assert ("something else had" in found["fix"]) == is_taken
+
+
+def test_a_messages_advice_keeps_to_the_cuda_that_pytorch_brought():
+    numba = build("numba", "0.61.0", libraries=(Library("libnvvm.so.4"),))._replace(backend="cuda")
+    facts = facts_of(builds=(build("torch", "2.6.0", "12.4"), numba))
+    assert "cu12" in explained(facts, "NvvmSupportError: libNVVM cannot be found").findings[0]["fix"]
+
+
+def test_a_jetson_is_not_given_another_cudnn():
+    lacking = Library("libcudnn.so.8", others=("/usr/lib/libcudnn.so.9",))
+    facts = facts_of(card(0, (8, 7)), builds=(build("onnxruntime", "1.19.0", "12", libraries=(lacking,)),))
+    judged(facts).only("library-missing", "JetPack")

@@ -17,6 +17,10 @@ def pip_name(build: Build) -> str:
     return next(iter(build.distributions), build.framework)
 
 
+def is_jetson(facts: Facts) -> bool:
+    return any(dotted(card.capability or ()) in tables.CUDA["cards"]["jetson"] for card in all_cards(facts))
+
+
 def cuda_here(facts: Facts, build: Build) -> str:
     """The major version that a framework has brought, else the installed release's if the driver runs that."""
     brought = [major_of(tables.completed(each).cuda) for each in facts.builds if each.is_framework]
@@ -49,7 +53,7 @@ def gpu_build(facts: Facts, build: Build, vendor: str, advice: str = "") -> Reme
         )
         wanted = pinned if numbers(build.version) >= numbers(row.cmake_from) else row.install
         return installing(facts, advice, Change([wanted], cmake=flag))
-    if any(dotted(card.capability or ()) in tables.CUDA["cards"]["jetson"] for card in all_cards(facts)):
+    if is_jetson(facts):
         return Remedy(f"install a build of {row.title} for this Jetson's JetPack in its place, or compile it")
     if row.source and vendor == "nvidia":
         return Remedy(", ".join(filter(None, [advice and "remove them all", row.source])))

@@ -174,6 +174,8 @@ def _supply(facts: Facts, build: Build, absent: list[Library]) -> Remedy:
     cudnn = re.search(
         r"cudnn(?:\.so\.|64_)(\d+)", " ".join(path for library in absent for path in library.others)
     )
+    if cudnn and packages.is_jetson(facts):
+        return Remedy(f"install a build of {build.row.title} for this Jetson's JetPack, or compile it")
     if cudnn and not build.is_framework and _lenders(facts):  # another cuDNN would break the framework
         advice = f"install a release of {build.row.title} for cuDNN {cudnn[1]}, or a framework that brings its cuDNN"
         is_behind = all(

@@ -16,6 +16,7 @@ from gpuprofile.doctor.scene import Scene, named, scene_of
 
 _OLDEST_IN_NEW_BUILDS = (8, 0)  # of extensions, which drop cards sooner than the frameworks
 _NEWEST = (10, 0)  # Blackwell, which libraries from before CUDA 12.8 fail on in many ways
+_WORKER = re.compile(r"_worker_loop|DataLoader worker|multiprocessing/p(?:rocess|ool)\.py|ForkPoolWorker")
 _ENVIRONMENT = re.compile(r'File "?([^"\n]{1,300}?)[\\/][Ll]ib[\\/](?:python[\d.]+/)?site-packages')
 
 # The machines that a row's `on` can name.
@@ -52,7 +53,9 @@ def _answer(facts: Facts, everything: list[Finding], sighting: Sighting) -> list
     if packages is not None:  # the message says better than a script's imports which packages matter
         script = facts.script and facts.script._replace(frameworks=(), needs=(), imports=())
         facts = facts._replace(builds=builds, script=script)
-    scene, found = scene_of(facts, next(iter(builds), None)), diagnose(facts)
+    scene = scene_of(facts, next(iter(builds), None))
+    remedies = {each.message: each.remedy for each in everything}  # these spare the other packages too
+    found = [each._replace(remedy=remedies.get(each.message, each.remedy)) for each in diagnose(facts)]
     for machine, keys in sighting.message.on.items():
         if _MACHINES[machine](scene):
             sighting = sighting._replace(message=sighting.message._replace(**keys))
@@ -200,9 +203,18 @@ def _card_is_crowded(scene: Scene, sighting: Sighting) -> tuple[str, ...] | None
     return () if memory.taken(memory.card_of(scene, sighting)) > 0.5 else None
 
 
+def _failed_in_a_worker(scene: Scene, sighting: Sighting) -> tuple[str, ...] | None:
+    is_fatal = sighting.message.weight == "error" and not sighting.was_survived
+    forks = scene.facts.host.system == "linux"
+    if is_fatal and forks and scene.facts.cuda.works and _WORKER.search(sighting.before):
+        return ("CUDA starts here, and the traceback is a worker's",)
+    return None
+
+
 # What confirms a cause that is no fault of the machine by itself. Each gives its evidence, or None.
 _PROOFS = {
     "script-device-index": _too_few_cards,
     "driver-too-old": _driver_is_behind,
     "out-of-memory": _card_is_crowded,
+    "cuda-after-fork": _failed_in_a_worker,
 }

@@ -11,6 +11,7 @@ from gpuprofile.hardware.cards import Card
 from gpuprofile.profiles.quantities import show_size
 
 _SIZE = r"(\d{1,12}(?:\.\d{1,6})?) ?([KMG])iB"
+_CONTEXT = 2 << 30  # CUDA's own share of a process can be most of a small card
 _WORTH_NAMING = 0.1  # of a card: others that have less are not what is wrong
 
 
@@ -29,6 +30,16 @@ def taken(card: Card | None) -> float:
 def _sizes(pattern: str, line: str) -> list[int]:
     found = re.findall(pattern.replace("SIZE", _SIZE), line)
     return [int(float(number) * 1024 ** ("KMG".index(unit) + 1)) for number, unit in found]
+
+
+def _outside_pytorch(line: str) -> int | None:
+    """What was neither free nor PyTorch's, if that was most of the card. PyTorch 2.1 changed the words."""
+    total = _sizes("SIZE total capacity", line) or _sizes("total capaci?ty of SIZE", line)
+    free = _sizes("SIZE (?:is )?free", line)
+    own = _sizes("SIZE (?:reserved in total|is allocated) by PyTorch", line)
+    unused = _sizes("SIZE is reserved by PyTorch", line)
+    rest = total[0] - sum([*free[:1], *own, *unused]) if total and own else 0
+    return rest if total and rest > max(total[0] // 2, _CONTEXT) else None
 
 
 def explained(scene: Scene, sighting: Sighting, finding: Finding) -> Finding:
@@ -62,6 +73,11 @@ def _remedy(scene: Scene, card: Card | None, sighting: Sighting, shrink: str) ->
             else f"take a free card, such as {roomiest.label}"
         )
         return Remedy(f"{shrink}; or {advice}", "gpuprofile run auto -- COMMAND")
+    if (elsewhere := _outside_pytorch(line)) is not None:
+        return Remedy(
+            f"PyTorch had little of the card, and something else had {show_size(elsewhere)}: another process,"
+            ' or JAX or TensorFlow in this one, which memory = "growth" holds back',
+        )
     wanted = _sizes("Tried to allocate SIZE", line)
     unused = _sizes("SIZE is reserved by PyTorch but unallocated", line)
     if wanted and unused and unused[0] > max(wanted[0], 1 << 30):

@@ -14,7 +14,8 @@ WEIGHTS = ("error", "vague", "warning", "noise")
 # The libraries of CUDA and ROCm, but not the driver's libcuda, nor what a healthy run looks for in vain.
 _LIBRARY = (
     r"(?:lib)?(?:cu(?:dart|blas|dnn|fft|rand|solver|sparse|tensor|file|dss|pti)|nv(?:rtc|jitlink|toolsext|shmem|jpeg)"
-    r"|npp|nccl(?!-)|amdhip|hipblas|rocblas|miopen|zlibwapi)[\w-]{0,40}\.(?:so|dll)(?:\.[\d*]+)*"
+    r"|npp|nccl(?!-)|amdhip|(?:hip|roc)(?:blas|fft|rand|rtc|solver|sparse)|roctx|roctracer|rocm_smi|rccl|miopen"
+    r"|zlibwapi)[\w-]{0,40}\.(?:so|dll)(?:\.[\d*]+)*"
 )
 _VALUES = {
     "n": r"[\d.,]{1,20}",
