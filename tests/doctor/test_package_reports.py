@@ -278,6 +278,7 @@ def test_a_workers_traceback_confirms_the_fork(frame, severity):
     ("said", "code", "phrase"),
     [
         ("ImportError: libroctx64.so.4: cannot open shared object file", "library-missing", "libroctx64"),
+        ("Operation 'abs' does not support input type 'int64' in MPS backend", "program-error", "upgrade"),
         ("This version of jaxlib was built using AVX instructions", "build-mismatch", "arm64"),
         (
             "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend",
