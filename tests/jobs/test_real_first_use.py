@@ -96,12 +96,10 @@ def test_a_setup_script_imports_pytorchs_build_tools_with_no_wait_and_no_cuda(se
         hold(server, "auto")
     server.default("auto", 'timeout = "0s"')
     code = "import torch.utils.cpp_extension; print('built'); torch.cuda.is_available()"
+    of_the_holders = len(server.driver_calls())
     done = server.python(code, python=python, env={"CUDA_HOME": server.cwd}, status=1)
-    assert (done.stdout, "gave up" in done.stderr, "cuInit" in str(server.driver_calls())) == (
-        "built\n",
-        True,
-        False,
-    )
+    assert (done.stdout, "gave up" in done.stderr) == ("built\n", True)
+    assert "cuInit" not in [call for _, call in server.driver_calls()[of_the_holders:]]
 
 
 def test_numba_and_lightgbm_on_the_cpu_never_pick_and_xgboost_does(server):
