@@ -265,3 +265,10 @@ def test_a_change_says_when_it_will_not_have_the_effect_that_was_meant(world):
     assert "~/.gpuprofile.toml applies here" in world.gp("use", "--clear").stderr
     assert "LANG keeps the value" in world.gp("set", "default", "--host", "*", "--env", "LANG=C").stderr
     assert "unset GPUPROFILE_DISABLE" in world.gp("status", env={"GPUPROFILE_DISABLE": "1"}).stdout
+
+
+def test_install_completion_asks_nothing_and_touches_only_the_shells(world):
+    assert "python" not in world.gp("--install-completion", input="").stdout
+    assert "_gpuprofile_complete" in world.run("bash", "-ic", "complete -p gpuprofile").stdout
+    world.gp("setup", "--remove", "--yes")
+    assert not (world.home / ".bashrc").exists()

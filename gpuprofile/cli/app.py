@@ -5,8 +5,7 @@ from gpuprofile.cli.arguments import parse
 from gpuprofile.cli.commands import COMMANDS, GROUPS, load
 from gpuprofile.errors import UsageError, nearest, quoted
 
-# The shell hook brings completion with it.
-ALIASES = {"--show-completion": "init", "--install-completion": "setup"}
+ALIASES = {"--show-completion": "init"}  # the shell hook brings completion with it
 
 
 def serve(words: list[str]) -> None:
@@ -16,6 +15,10 @@ def serve(words: list[str]) -> None:
     if name in COMMANDS:
         command = load(name)
         command.function(**parse(name, command, words[1:]))
+    elif name == "--install-completion":
+        from gpuprofile.cli.setup import install_completion
+
+        install_completion()
     elif name == "--version":
         print(f"gpuprofile {gpuprofile.__version__}")
     elif name in ("-h", "--help", "help"):

@@ -13,6 +13,7 @@ from gpuprofile.integrations.changes import Change, carry_out, needed
 from gpuprofile.integrations.login import desktop_export, exports_in
 from gpuprofile.integrations.manifest import Entry, Manifest
 from gpuprofile.integrations.python_hook import PythonHook
+from gpuprofile.integrations.rc_files import shell_changes
 from gpuprofile.integrations.stored_default import Export
 from gpuprofile.integrations.undo import SCRIPT
 from gpuprofile.textfile import tilde
@@ -84,6 +85,20 @@ def setup(
     if made:
         _say_what_next(made, exports, manifest)
     sys.exit(0 if is_complete else 1)
+
+
+def install_completion() -> None:
+    """An option of 0.1.0, which asks nothing. The shells' hook completes, so no Python is touched."""
+    manifest = Manifest()
+    changes, problems = needed(list(shell_changes(manifest)), manifest)
+    made, failures = carry_out(changes, manifest)
+    for problem in (*problems, *failures):
+        warn(str(problem))
+    for change in made:
+        show(f"Wrote to {tilde(change.place)}")
+    if problems or failures:
+        sys.exit(1)
+    tell("New shells get gpuprofile's hook, which completes. To undo: gpuprofile setup --remove")
 
 
 def _install(work: steps.Work, yes: bool, dry_run: bool) -> tuple[list[Change], bool]:
