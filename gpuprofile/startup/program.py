@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .queue.claims import Claim
     from .values import Choice, Outcome, Record
 
+CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
+
 
 class Progress:
     """What has been done about the choice. The hook and the API, two copies of this code, share one."""
@@ -148,10 +150,14 @@ class Program:
 
     def show_badge(self) -> None:
         """A nameless file, by whose link in /proc a command finds the programs that keep an old choice."""
-        name = f"gpuprofile {self.choice.source} {self.choice.device}"[:200]
+        if sys.platform != "linux":
+            return
+        name = f"gpuprofile {self.choice.source} {self.choice.device}".encode(errors="replace")[:200]
         try:
-            old, self.progress.badge = self.progress.badge, vars(os)["memfd_create"](name)
+            from ctypes import CDLL  # conda's Pythons have no os.memfd_create
+
+            old, self.progress.badge = self.progress.badge, CDLL(None).memfd_create(name, CLOSE_ON_EXEC)
             if old is not None and "memfd:gpuprofile" in os.readlink(f"/proc/self/fd/{old}"):
                 os.close(old)
-        except (KeyError, OSError, ValueError):
-            pass  # only Linux has them
+        except (ImportError, AttributeError, OSError):
+            pass  # the C library is from before 2018, or the program has closed the old badge
