@@ -1,6 +1,7 @@
 """Most of a command's time goes on imports, so the quick ones are kept from what is slow to import."""
 
 import re
+import sys
 
 import pytest
 
@@ -15,7 +16,8 @@ ALSO_WITHOUT = {
     "devices": f"{NO_FILES} gpuprofile.selection.resolver",
     "list": f"{NO_FILES} gpuprofile.selection.pool",
     "set train gpu:1": "gpuprofile.integrations.coverage",
-    "set default gpu:1": WRITING,
+    # From 3.15, contextlib's ExitStack imports inspect.
+    "set default gpu:1": WRITING if sys.version_info < (3, 15) else "tomlkit dataclasses",
     "run auto -- true": NO_FILES,
     "completing": f"{NO_FILES} gpuprofile.selection.resolver",
 }

@@ -171,6 +171,8 @@ def test_run_reaches_a_python_with_no_hook_through_tox(world, base):
 
 
 def test_a_kernel_of_a_venv_made_after_setup_gets_its_projects_card(world, base, project):
+    if site_of(rig("tools")).parent.name != site_of(base.parents[1]).parent.name:
+        pytest.skip("the rig's ipykernel is compiled for another Python")
     world.gp("setup", "--yes")
     venv = make_venv(world.root / "later", base)
     world.write(site_of(venv) / "rig.pth", f"{site_of(rig('tools'))}\n")

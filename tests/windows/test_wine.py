@@ -10,7 +10,9 @@ from support.rigs import program, rig
 
 @pytest.mark.rigs
 def test_the_windows_tests_pass(world):
-    python, wine, server = rig("windows") / "python.exe", program("wine"), program("wineserver")
+    python, server = rig("windows") / "python.exe", program("wineserver")
+    # At random addresses, about one process in a thousand finds the place of Windows' shared data taken.
+    wine = [program("setarch"), "--addr-no-randomize", program("wine")]
     world.env = {
         "HOME": str(world.home),
         "PATH": world.env["PATH"],
@@ -20,9 +22,9 @@ def test_the_windows_tests_pass(world):
     }
     shutil.copy(Path(__file__).with_name("on_windows.py"), world.cwd)
     try:
-        world.run(wine, "winecfg", "-v", "win10")
-        world.run(wine, python, "-m", "venv", "--without-pip", "--system-site-packages", "venv")
-        inside = [wine, "venv/Scripts/python.exe", "-m"]
+        world.run(*wine, "winecfg", "-v", "win10")
+        world.run(*wine, python, "-m", "venv", "--without-pip", "--system-site-packages", "venv")
+        inside = [*wine, "venv/Scripts/python.exe", "-m"]
         world.run(*inside, "pip", "install", "--no-deps", "--no-index", world.installation.wheel)
         summary = world.run(
             *inside, "pytest", "-q", "--tb=short", "on_windows.py", timeout=500
