@@ -11,6 +11,7 @@ from gpuprofile.selection.resolver import OTHERWISE, Resolver
 from gpuprofile.selection.sources import File, Sources, files_here
 from gpuprofile.startup import MASKS, PIN_FILE, USER, read_file
 from gpuprofile.startup.formats import read_record
+from gpuprofile.startup.system import user_name
 from gpuprofile.startup.text import printable
 from gpuprofile.startup.values import Choice, Question
 
@@ -37,7 +38,7 @@ def old_choice_note(changed: str | None, machine: Machine) -> str | None:
     cards = machine.inventory.cards if machine.was_read else ()
     on_cards = {process.pid for card in cards for process in card.processes or () if not process.graphics}
     names = []
-    for program in _programs():
+    for program in _programs(on_cards):
         with contextlib.suppress(OSError):  # it has ended
             kept = _kept_choice(program, program.pid in on_cards)
             if kept is None or kept.source not in FROM_FILES:
@@ -52,15 +53,18 @@ def old_choice_note(changed: str | None, machine: Machine) -> str | None:
     return printable(f"These running programs keep the old choice: {', '.join(names)}") if names else None
 
 
-def _programs() -> Iterator[Program]:
-    """The user's, with the same store as this command."""
+def _programs(on_cards: set[int]) -> Iterator[Program]:
+    """The user's, with the same store as this command. A service on a card need not say where its store is."""
+    usual = {"HOME": os.path.expanduser(f"~{user_name()}")}
+    ours = usual | os.environ
     for pid in sorted({int(name) for name in listing("/proc") if name.isdigit()} - {os.getpid()}):
         with contextlib.suppress(OSError):
             if os.stat(f"/proc/{pid}").st_uid != USER:
                 continue
             pairs = (read(f"/proc/{pid}/environ", 1 << 20) or "").split("\0")
             environ = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
-            if all(environ.get(name) in (None, os.environ.get(name)) for name in STORE_PLACES):
+            theirs = environ if pid in on_cards else usual | environ
+            if all(theirs.get(name) in (None, ours.get(name)) for name in STORE_PLACES):
                 yield Program(pid, (read(f"/proc/{pid}/cmdline", 4096) or "").split("\0"), environ)
 
 

@@ -45,3 +45,14 @@ def test_a_native_program_is_named_if_it_is_on_a_card(world):
     programs = {name: world.start("cat") for name in ("on a card", "idle")}
     world.edit_machine("gpu 0", compute_processes=f"{programs['on a card'].pid}:2000")
     assert named(world, programs, "set", "default", "gpu:1") == ["on a card"]
+
+
+def test_a_program_without_a_home_has_the_accounts_store_and_is_named_only_on_a_card(world):
+    homeless = {"HOME": None, "XDG_CACHE_HOME": world.root / "cache", "XDG_CONFIG_HOME": world.root / "c"}
+    programs = {
+        "python": started(world, "import torch", env=homeless),
+        "service": world.start("cat", env={"HOME": None}),
+    }
+    world.edit_machine("gpu 0", compute_processes=f"{programs['service'].pid}:2000")
+    same_but_for_home = {**homeless, "HOME": world.home}
+    assert named(world, programs, "set", "default", "gpu:1", env=same_but_for_home) == ["service"]
