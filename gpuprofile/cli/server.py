@@ -1,6 +1,9 @@
 """`reserve` and `config`: what an administrator lays down in the system store."""
 
 import contextlib
+import os
+import shlex
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ from gpuprofile.selection.policy import cards_meant, claims_folder
 from gpuprofile.selection.sources import Sources, files_here, store_path
 from gpuprofile.selection.usage import read_overview
 from gpuprofile.startup.queue.claims import held_claims
+from gpuprofile.startup.queue.files import ClaimsError, prepare
 from gpuprofile.startup.text import printable
 from gpuprofile.textfile import tilde
 
@@ -197,3 +201,17 @@ def _set_key(name: str, value: object, before: Sources) -> None:
         warn(str(error))
     if claims_folder(after) != folder and held_claims(folder):
         warn(f"running jobs keep their claims in {folder}, where new jobs will not look")
+    if name == "claims_dir" and value:
+        _prepare_for_all_users(str(value))
+
+
+def _prepare_for_all_users(folder: str) -> None:
+    """Made now, since the first user to claim a card may lack the right to make it."""
+    os.umask(0o022)  # for the folders above it
+    try:
+        prepare(folder)
+    except ClaimsError as error:
+        warn(str(error))
+        return
+    if not os.stat(folder).st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        warn(f"other users may not write to {folder} (try: chmod 1777 {shlex.quote(folder)})")

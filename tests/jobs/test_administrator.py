@@ -140,6 +140,16 @@ def test_config_reads_sets_mends_and_removes_the_servers_keys(server):
     )
 
 
+def test_config_makes_the_claims_folder_or_says_why_users_cannot_claim_there(server):
+    new, closed, file = server.root / "new/claims", server.root / "closed", server.write("file", "")
+    closed.mkdir(0o755)
+    assert "warning" not in server.gp("config", "claims_dir", new, umask=0o077).stderr
+    assert (new.parent.stat().st_mode & 0o777, new.stat().st_mode & 0o7777) == (0o755, 0o1777)
+    assert f"chmod 1777 {closed}" in server.gp("config", "claims_dir", closed).stderr
+    assert closed.stat().st_mode & 0o7777 == 0o755
+    assert "it is not a folder" in server.gp("config", "claims_dir", file).stderr
+
+
 @pytest.fixture
 def lab(server):
     """A job that rests on its memory, one with a stranger on its card, and work with no claim."""
