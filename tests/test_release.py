@@ -136,10 +136,20 @@ def test_released_hook_copies_are_served_by_the_new_program(world, upgrade):
     world.machine("server-8x-h100")
     world.default("auto")
     assert hold(world, "auto").cards == "2"
-    script = world.start(python, "-c", f"{USE_THE_GPU}; import os; os.system('cuda-devices'); input()")
+    take_a_card = f"{USE_THE_GPU}; import os; os.system('cuda-devices'); input()"
+    script = world.start(python, "-c", take_a_card)
     assert world.indices(script) == "5"
-    assert hold(world, "auto").cards == "7"
+    last = hold(world, "auto")
+    assert last.cards == "7"
     assert files_in(other) == copy
+
+    world.default("auto or cpu")  # the copy has its own queue, which knows no alternatives
+    late = waits(world.start(python, "-c", take_a_card))
+    assert "the hooks date from 0.1.0" in world.json("status")["misses"][0]["name"]
+    finish(last)
+    assert world.indices(late) == "7"
+    world.gp("setup", "--yes")
+    assert world.sees(USE_THE_GPU, python=python) == []
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["at once", "after a second setup"])
