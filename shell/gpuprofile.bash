@@ -34,9 +34,6 @@ _gpuprofile_look() {
     [[ ${PWD-} == "$_gpuprofile_folder" && ${PWD-} -ef . ]] || _gpuprofile_walk
     _gpuprofile_sign=$_gpuprofile_sign_above
     _gpuprofile_glance
-    for file in "${_gpuprofile_files[@]}"; do
-        [[ -e $file ]] && _gpuprofile_read "$file"
-    done
     _gpuprofile_stores=$_gpuprofile_texts
     for file in "${_gpuprofile_projects[@]}"; do
         [[ -e $file ]] && _gpuprofile_read "$file" && [[ -O $file ]] && break # another user's may not count
@@ -44,23 +41,30 @@ _gpuprofile_look() {
     return 0
 }
 
+# A first read that succeeds has stopped before the end of the file.
 _gpuprofile_read() {
-    local chunk chunks=0
-    _gpuprofile_texts+="<$1>"
-    [[ -f $1 && -s $1 && -r $1 ]] || return 0 # a file of /proc has no size, and may change or wait
-    # Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
-    while IFS= builtin read -r -d '' -n 65536 chunk; do
-        _gpuprofile_texts+=$chunk
-        chunks=$((chunks + 1 + ${#chunk} / 32))
-        [[ $chunks -lt 32768 ]] || break
-    done <"$1"
-    _gpuprofile_texts+=$chunk
+    local REPLY=
+    # A file of /proc has no size, and may change or wait.
+    [[ -f $1 && -s $1 && -r $1 ]] && builtin read -r -d '' -n 65536 <"$1" && _gpuprofile_read_chunks <"$1"
+    _gpuprofile_texts+="<$1>$REPLY"
 }
 
-# Defines _gpuprofile_glance, which notes the variables, the marks and a sign in this folder.
+# Each NUL of UTF-16 ends a chunk. The bounds keep a huge file from stalling the prompt.
+_gpuprofile_read_chunks() {
+    local chunk chunks=0
+    REPLY=
+    while IFS= builtin read -r -d '' -n 65536 chunk; do
+        REPLY+=$chunk
+        chunks=$((chunks + 1 + ${#chunk} / 32))
+        [[ $chunks -lt 32768 ]] || return 0
+    done
+    REPLY+=$chunk
+}
+
+# Defines _gpuprofile_glance, which notes the variables, the marks, the stores and a sign in this folder.
 # Each prompt pays for it, and loops over the lists would take three times as long.
 _gpuprofile_watch() {
-    local item quoted values='' marks='' signs=''
+    local item quoted values='' marks='' files='' signs=''
     for item in "${_gpuprofile_names[@]}"; do
         values+="\${$item+=}\${$item-};"
     done
@@ -68,12 +72,16 @@ _gpuprofile_watch() {
         builtin printf -v quoted %q "$item"
         marks+="[[ -e $quoted ]] && _gpuprofile_texts+=$quoted;"
     done
+    for item in "${_gpuprofile_files[@]}"; do
+        builtin printf -v quoted %q "$item"
+        files+="[[ -e $quoted ]] && _gpuprofile_read $quoted;"
+    done
     for item in ${_gpuprofile_signs[@]+"${_gpuprofile_signs[@]}"}; do
         builtin printf -v quoted %q "$item"
         signs+=" || -e $quoted"
     done
     builtin eval "_gpuprofile_glance() {
-        _gpuprofile_values=\"$values\" _gpuprofile_texts=:; $marks
+        _gpuprofile_values=\"$values\" _gpuprofile_texts=:; $marks $files
         [[ ! ( ''$signs ) ]] || _gpuprofile_find_sign \"\${PWD%/}\"
     }"
     _gpuprofile_walk

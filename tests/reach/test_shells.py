@@ -298,6 +298,18 @@ def test_a_shell_started_by_a_request_keeps_its_card_in_every_folder(shell, worl
     assert shell.mask() == "1"
 
 
+def test_bash_sees_an_edit_at_the_end_of_a_long_store_and_keeps_the_users_reply(world):
+    world.default("gpu:0")
+    shell = Shell(world, "bash").open()
+    shell.type("REPLY=mine")
+    for device in "101":
+        world.write(world.store, "# a note\n" * 8000 + f'[profiles]\ndefault = "gpu:{device}"')
+        shell.type()
+        assert shell.mask() == device
+    assert shell.output('echo "$REPLY"').strip() == "mine"
+    shell.close()
+
+
 def test_bash_leaves_a_project_without_asking_only_while_the_store_is_the_same(world):
     world.default("gpu:0")
     world.run("bash", "-c", 'eval "$(gpuprofile init bash)"')  # some shell has been outside before
