@@ -1,14 +1,21 @@
 """What moving a program's requests costs it."""
 
 import itertools
+import shutil
+import statistics
 import subprocess
 from functools import partial
 
-from benchmarks.turns import in_turns, ratio, timed
+from benchmarks.turns import Row, at_most, in_slices, in_turns, ratio
+from support.install import site_of
 from support.rigs import rig
 from support.world import MASK
 
 PROCESSES = 4
+ON_CPU, ON_CARD, HIDDEN, SHOWN = {"GPUPROFILE": "cpu"}, {"GPUPROFILE": "gpu:0"}, {MASK: "-1"}, {MASK: "0"}
+# A full garbage collection costs 6% of the import. It follows this many young ones, and moves with each object made.
+YOUNG_IN_MIDDLE, YOUNG_IN_FULL, PHASES = 12, 132, 44
+IMPORT_IN_PHASE = "import gc; [gc.collect(age) for age in [1] * {} + [0] * {}]; import torch"
 # For each line that it reads, it prints the seconds that a step takes.
 TRAINING = """
 import sys, time, torch
@@ -42,16 +49,24 @@ def _trainer(world, python, device, env):
     return step
 
 
-def beside_its_twin(world):
+def _pythons(world):
+    """A hooked one, and its like with no hook."""
     world.with_runtime().env["PYTHONPYCACHEPREFIX"] = str(world.root / "bytecode")  # the rig has none
-    hooked, bare = world.hooked(rig("torch")), rig("torch") / "bin/python"
-    on_cpu, on_card, hidden, shown = {"GPUPROFILE": "cpu"}, {"GPUPROFILE": "gpu:0"}, {MASK: "-1"}, {MASK: "0"}
+    package = site_of(world.installation.venv) / "gpuprofile"
+    original = package.resolve()
+    package.unlink()  # no real install has the tests' link, which PyTorch would follow for each module
+    shutil.copytree(original, package)
+    return world.hooked(rig("torch")), world.unhooked(rig("torch"), "bare")
+
+
+def beside_its_twin(world):
+    hooked, bare = _pythons(world)
     trainers = {
-        "moved": _trainer(world, hooked, "cuda", on_cpu),
-        "unmoved": _trainer(world, hooked, "cpu", on_cpu),
-        "twin": _trainer(world, bare, "cpu", hidden),
-        "card": _trainer(world, hooked, "cpu", on_card),
-        "card's twin": _trainer(world, bare, "cpu", shown),
+        "moved": _trainer(world, hooked, "cuda", ON_CPU),
+        "unmoved": _trainer(world, hooked, "cpu", ON_CPU),
+        "twin": _trainer(world, bare, "cpu", HIDDEN),
+        "card": _trainer(world, hooked, "cpu", ON_CARD),
+        "card's twin": _trainer(world, bare, "cpu", SHOWN),
     }
     for step in [*trainers.values()] * PROCESSES:  # until all have started
         step()
@@ -61,10 +76,24 @@ def beside_its_twin(world):
     yield ratio("  with nothing to move, under a card", times["card"], times["card's twin"], 1.02)
     for child in world.children:
         child.communicate()
-    imports = {
-        name: timed([python, "-c", "import torch"], world.env | env, world.cwd)
-        for name, python, env in [("cpu", hooked, on_cpu), ("card", hooked, on_card), ("bare", bare, hidden)]
-    }
-    times = in_turns(imports, 30)
-    yield ratio("import torch, under cpu / with no hook", times["cpu"], times["bare"], 1.03)
-    yield ratio("  under a card", times["card"], times["bare"], 1.03)
+
+
+def importing(world):
+    """A mean over the collector's phases, so that a collection counts as often as the hook brings it on."""
+    hooked, bare = _pythons(world)
+    pythons = {"under cpu": (hooked, ON_CPU), "under a card": (hooked, ON_CARD), "bare": (bare, HIDDEN)}
+
+    def seconds(code):
+        commands = {name: ([python, "-c", code], world.env | env) for name, (python, env) in pythons.items()}
+        return in_slices(commands, world.cwd)
+
+    seconds("import torch")  # which writes the bytecode
+    phases = [divmod(at * YOUNG_IN_FULL // PHASES, YOUNG_IN_MIDDLE) for at in range(at_most(PHASES))]
+    for work, limit, rounds in [
+        ("import torch", 1.03, [seconds(IMPORT_IN_PHASE.format(*phase)) for phase in phases]),
+        ("  as a program's first line", None, [seconds("import torch") for _ in range(at_most(4))]),
+    ]:
+        mean = {name: statistics.mean(one[name] for one in rounds) for name in pythons}
+        for name in ("under cpu", "under a card"):
+            detail = f"{mean[name]:.2f} s against {mean['bare']:.2f} s"
+            yield Row(f"{work}, {name} / with no hook", mean[name] / mean["bare"], limit, detail=detail)

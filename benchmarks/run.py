@@ -31,6 +31,7 @@ BENCHMARKS = {
     "batch": jobs.batch,
     "detached": jobs.detached,
     "moves": moves.beside_its_twin,
+    "import": moves.importing,
     "doctor": doctor.beside_tensorflow,
 }
 

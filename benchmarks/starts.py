@@ -70,7 +70,6 @@ def warm_start(world):
         "  in a Python hooked by setup": (copied, world.env, WARM),
         "  through a hooked base": (later, world.env, (1.05, 1.02)),
         "  in a hooked shell": (hooked, in_shell, WARM),
-        "  with Vulkan's and EGL's numbers": (hooked, world.env | graphics_variables(world), WARM),
         "  with a local override": (hooked, overridden, WARM),
         "  with 100 profiles": (hooked, _with_store(world, "100", 100), WARM),
         "  with 1,000 profiles": (hooked, _with_store(world, "1000", 1000), NO_LIMIT),
@@ -82,17 +81,23 @@ def warm_start(world):
     works["a .pth file that imports an empty module"] = (_with_an_empty_module(world), world.env, NO_LIMIT)
     contenders = {work: timed([python, "-c", "pass"], env, deep) for work, (python, env, _) in works.items()}
     contenders["bare"] = timed([bare, "-c", "pass"], world.env, deep)
-    through_site = {"a Python installed later": world.base(), "  that has a hooked base too": later.resolve()}
-    for work, python in through_site.items():
-        assert world.environ(python=python, cwd=deep)[MASK] == "1", work
-        contenders[work] = timed([python, "-c", "pass"], world.env, deep)
-    no_site = world.env | {"PYTHONUSERBASE": str(world.root / "nowhere")}
-    contenders["bare base"] = timed([world.base(), "-c", "pass"], no_site, deep)
+    # These have peers of their own. A longer LD_LIBRARY_PATH slows a bare start too.
+    graphics, no_site = world.env | graphics_variables(world), {"PYTHONUSERBASE": str(world.root / "nowhere")}
+    contenders["bare with graphics"] = timed([bare, "-c", "pass"], graphics, deep)
+    contenders["bare base"] = timed([world.base(), "-c", "pass"], world.env | no_site, deep)
+    others = {
+        "with Vulkan's and EGL's numbers / bare venv": (hooked, graphics, "bare with graphics"),
+        "a Python installed later / with no user site": (world.base(), world.env, "bare base"),
+        "  that has a hooked base too": (later.resolve(), world.env, "bare base"),
+    }
+    for work, (python, env, _) in others.items():
+        assert world.environ(python=python, env=env, cwd=deep)[MASK] == "1", work
+        contenders[work] = timed([python, "-c", "pass"], env, deep)
     times = in_turns(contenders, 1000)
     for work, (_, _, limits) in works.items():
         yield ratio(f"{work} / bare venv", times[work], times["bare"], *limits)
-    for work in through_site:
-        yield ratio(f"{work} / with no user site", times[work], times["bare base"], *WARM)
+    for work, (_, _, peer) in others.items():
+        yield ratio(work, times[work], times[peer], *WARM)
 
 
 def cold_start(world):

@@ -15,6 +15,7 @@ SERVICES = {
     "nvml": ("gpuprofile.hardware.nvml", "read"),
     "nvml_loads": ("gpuprofile.hardware.nvml", "loads"),
     "distances": ("gpuprofile.hardware.nvml", "distances"),
+    "cards_stamp": ("gpuprofile.hardware.stamp", "read"),
     "cuda": ("gpuprofile.hardware.cuda", "read"),
     "interface": ("gpuprofile.hardware.interfaces", "read"),
     "resolve": ("gpuprofile.selection.service", "resolve"),

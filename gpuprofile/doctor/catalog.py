@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuprofile.system.files import parse_toml
+from gpuprofile.system.toml import parse_toml
 
 
 class KnownPackage(NamedTuple):

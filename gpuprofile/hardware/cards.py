@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from gpuprofile.hook import checksum
+
 DriverState = Literal[
     "works", "missing", "not-loaded", "mismatch", "denied", "hangs", "crashes", "fails", "unasked"
 ]
 CUDA_ALONE = "the NVIDIA driver has no NVML library, so the use of its cards is not known"
+IDENTITY = ("index", "name", "uuid", "pci", "memory_total", "instance", "split", "lost", "denied", "display")
 
 
 class Process(NamedTuple):
@@ -120,3 +123,16 @@ class Inventory(NamedTuple):
             return "nvidia"
         others = sorted(self.cards, key=lambda card: (card.integrated, card.vendor))
         return others[0].vendor if others else "nvidia"
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a selector's meaning can rest on, and so not the cards' use."""
+        return {
+            "driver": self.driver._asdict(),
+            "cards": [{field: getattr(card, field) for field in IDENTITY} for card in self.of("nvidia")],
+            "others": [card.key for card in self.cards if card.vendor != "nvidia"],
+        }
+
+    @property
+    def stamp(self) -> str:
+        return checksum(ascii(self.identity).encode()).hex()

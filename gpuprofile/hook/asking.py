@@ -9,7 +9,7 @@ import time
 from . import checksum, find_files, folders, getenv, read_entry, reader
 from .cache import cache_folder, cache_places, write_entry
 from .formats import lifetime, plain, restored
-from .helper import HelperError, ReplacedError, ask_installed
+from .helper import Helper, HelperError, ReplacedError, ask_installed
 from .system import OPEN_FLAGS, try_lock
 from .text import trace
 from .values import Answer, Plan
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 RESOLVER_PATIENCE = 30.0  # reached only on a machine that is thrashing
 TURN_PATIENCE = 5.0
+DRIVER_PATIENCE = 2.0  # a Python's start or a prompt is waiting
 # Vulkan's numbers hold only for as long as the variables do with which people change its order.
 VULKAN_NUMBERS = "GGML_VK_VISIBLE_DEVICES"
 VULKAN_ORDER = ("DRI_PRIME", "MESA_VK_DEVICE_SELECT", "VK_LOADER_DEVICE_SELECT", "__NV_PRIME_RENDER_OFFLOAD")
@@ -35,6 +36,7 @@ class CachedResolver:
         self.may_start_helper = True
         self.checks_cards = False  # asks the driver again, as a framework is about to use them
         self.withdraws = False  # answers as if nothing were stored, so that what is ours is taken back
+        self._check: Helper | None = None  # it has been asked for the stamp of the cards
 
     def ask(self, question: Question) -> Answer:
         if self.withdraws and question.purpose != "request":
@@ -52,7 +54,7 @@ class CachedResolver:
         path = os.path.join(folder or cache_places()[0], checksum(about).hex())
         answer = _recall(path, key)
         trace("read", files=paths, answer="cached" if answer else "not cached")
-        if not self.may_start_helper or (answer and not (self.checks_cards and answer.from_driver)):
+        if not self.may_start_helper or (answer and not (self.checks_cards and self._is_stale(answer))):
             return answer or Answer(expires=0)
         turn = _wait_for_turn(folder) if folder and not answer else None
         try:
@@ -60,13 +62,39 @@ class CachedResolver:
             if fresh is None:
                 fresh = self._from_helper(question, has_fallback=bool(answer))
                 if answer and fresh.expires is not None:
-                    return answer  # a silent driver has nothing better to say
+                    return answer  # nor has one that refuses
                 if folder and fresh.expires != 0:
                     write_entry(path, key, {"answer": plain(fresh), **lifetime([fresh])})
             return fresh
         finally:
             if turn is not None:
                 os.close(turn)
+
+    def begin_check(self) -> bool:
+        """Ask the driver, if an answer so far rests on it, and leave the waiting to the next `ask`."""
+        try:
+            if self._check is None and any(answer.cards_stamp for answer in self.answers):
+                self._check = _asked_for_stamp()
+        except (HelperError, ReplacedError):
+            pass
+        return self._check is not None
+
+    def end_check(self) -> None:
+        if self._check:
+            self._check.close()
+            self._check = None
+
+    def _is_stale(self, answer: Answer) -> bool:
+        """Whether it was made for other cards than the driver has now. A silent driver has nothing better to say."""
+        if not answer.cards_stamp:
+            return False
+        try:
+            self._check = self._check or _asked_for_stamp()
+            return bool(self._check.receive(DRIVER_PATIENCE) != answer.cards_stamp)
+        except (HelperError, ReplacedError):
+            return False
+        finally:
+            self.end_check()
 
     def _from_helper(self, question: Question, has_fallback: bool) -> Answer:
         try:
@@ -78,6 +106,12 @@ class CachedResolver:
                 raise
             problem = f"no device was chosen: {error} (try: gpuprofile doctor)"
             return Answer([Plan(problem=problem)], expires=0)  # this process's trouble may be no other's
+
+
+def _asked_for_stamp() -> Helper:
+    helper = Helper()
+    helper.send("cards_stamp")
+    return helper
 
 
 def _recall(path: str, key: bytes) -> Answer | None:

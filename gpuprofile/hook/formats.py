@@ -52,14 +52,18 @@ def read_fields(text: str | None) -> dict[str, str]:
     try:
         for field in text[2:].split(":"):
             key, value = field.split("=")
-            head, *escaped = value.encode().split(b"+")
-            value = os.fsdecode(head + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped))
+            value = _unescaped(value) if "+" in value else value
             if "\0" in value or "+" in key or key[-1] == ".":
                 return {}
             fields[key] = value
     except (ValueError, IndexError):
         return {}
     return fields
+
+
+def _unescaped(value: str) -> str:
+    head, *escaped = value.encode().split(b"+")
+    return os.fsdecode(head + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped))
 
 
 def encodable(text: str) -> str:

@@ -35,6 +35,7 @@ class Progress:
         self.is_checking = False  # the guard is, in the thread that has its lock
         self.pid = os.getpid()  # another one means that this process is a fork
         self.held = False  # its choice is final
+        self.checking: CachedResolver | None = None  # it asks the driver while a framework is imported
         self.arrived = False  # a framework has been imported
         self.settled = False  # the GPU has been used, and there is nothing more to claim
         self.likely: CardRequest | None = None  # the cards that an `auto` shows until then

@@ -197,7 +197,7 @@ class Answer(Value):
     managed: bool = True  # by Slurm
     boot: bytes | None = None  # the boot that it holds for, if it depends on the hardware
     expires: float | None = None  # if it was given without the driver
-    from_driver: bool = False  # NVIDIA's driver was asked, and may answer otherwise later
+    cards_stamp: str = ""  # that of the cards which it rests on, if the driver was asked
 
 
 class Outcome(Value):

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpuprofile.errors import FileError, quoted
 from gpuprofile.profiles.keys import fold, fold_name
-from gpuprofile.system.files import decode, parse_toml, tilde
+from gpuprofile.system.files import decode, tilde
+from gpuprofile.system.toml import parse_toml
 
 VERSION = 1
 MAX_DEPTH = 32

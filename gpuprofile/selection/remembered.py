@@ -12,7 +12,6 @@ from gpuprofile.hook import BUILD, boot_id, checksum, read_entry, read_file, rea
 from gpuprofile.hook.cache import cache_folder, drop_entries, host_file, write_entry, write_private
 
 LIBRARY_INDEX = "/etc/ld.so.cache"
-IDENTITY = ("index", "name", "uuid", "pci", "memory_total", "instance", "split", "lost", "denied", "display")
 
 
 def _entry(folder: str) -> tuple[str, bytes]:
@@ -37,15 +36,7 @@ def remember(inventory: Inventory) -> None:
     folder = cache_folder()
     if folder is None or inventory.driver.state not in ("works", "missing"):
         return
-    cards = [{field: getattr(card, field) for field in IDENTITY} for card in inventory.of("nvidia")]
-    others = [card.key for card in inventory.cards if card.vendor != "nvidia"]
-    entry: dict[str, object] = {
-        "boot": boot_id(),
-        "driver": inventory.driver._asdict(),
-        "cards": cards,
-        "others": others,
-    }
-    stamp = checksum(marshal.dumps(entry, 2)).hex().encode()
+    entry, stamp = {"boot": boot_id(), **inventory.identity}, inventory.stamp.encode()
     if _cards_stamp(folder) != stamp:
         _drop_answers(folder, stamp)
     if read_entry(*_entry(folder)) != entry:

@@ -5,14 +5,13 @@ import os
 from gpuprofile.errors import GpuProfileError
 from gpuprofile.hardware.machine import Machine
 from gpuprofile.hardware.masks import visible_cards
+from gpuprofile.hook.asking import DRIVER_PATIENCE
 from gpuprofile.hook.text import printable
 from gpuprofile.hook.values import Answer, Choice, Plan, Question
 from gpuprofile.selection.beyond_masks import beyond_masks
 from gpuprofile.selection.remembered import recall
 from gpuprofile.selection.resolver import Resolver
 from gpuprofile.selection.sources import File, Sources
-
-DRIVER_PATIENCE = 2.0  # a Python's start or a prompt is waiting
 
 
 def resolve(question: Question, files: list[File], checks_cards: bool) -> Answer:
@@ -25,7 +24,7 @@ def resolve(question: Question, files: list[File], checks_cards: bool) -> Answer
         answer = Resolver(Sources(files), machine, hurried=True).ask(question)
     if known and machine.was_read and any(plan.problem for plan in answer.plans):
         return resolve(question, files, checks_cards=True)
-    return answer.replace(from_driver=machine.was_read)
+    return answer.replace(cards_stamp=machine.inventory.stamp if machine.was_read else "")
 
 
 def settle(choice: Choice, extras: dict[str, str | None], files: list[File]) -> Answer:

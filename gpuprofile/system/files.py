@@ -3,17 +3,9 @@
 import contextlib
 import json
 import os
-import sys
 from typing import NamedTuple
 
 from gpuprofile.errors import FileError
-
-if sys.version_info >= (3, 11):
-    from tomllib import loads
-else:
-    from tomli import loads
-
-parse_toml = loads  # raises ValueError
 
 # Lines that are added to a file with a byte order mark need an encoding that writes no second mark.
 _UNMARKED = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")

@@ -178,9 +178,9 @@ class World:
         """The program of a new base interpreter, which is this world's to change."""
         return private_base(self.root / "venv", python)
 
-    def unhooked(self, rig):
+    def unhooked(self, rig, name="with"):
         """The Python of a new environment that imports a rig's packages."""
-        venv = make_venv(self.root / f"with-{rig.name}", rig / "bin/python")
+        venv = make_venv(self.root / f"{name}-{rig.name}", rig / "bin/python")
         (site_of(venv) / "rig.pth").write_text(f"import site; site.addsitedir({str(site_of(rig))!r})\n")
         return venv / "bin/python"
 

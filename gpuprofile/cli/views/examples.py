@@ -7,7 +7,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from gpuprofile.system.files import parse_toml
+from gpuprofile.system.toml import parse_toml
 
 
 def examples_of(command: str) -> dict[str, str]:

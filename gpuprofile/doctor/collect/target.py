@@ -19,7 +19,8 @@ from gpuprofile.setup.pythons.bases import venv_settings
 from gpuprofile.setup.pythons.discovery import kernel_folders, python_on_path
 from gpuprofile.setup.pythons.interpreters import Interpreter, ask, from_prefix, from_program
 from gpuprofile.setup.pythons.projects import PLAINLY_NAMED, project_prefixes, project_pythons
-from gpuprofile.system.files import listing, parse_toml, read_text, text_of, tilde
+from gpuprofile.system.files import listing, read_text, text_of, tilde
+from gpuprofile.system.toml import parse_toml
 
 _LARGEST_NOTEBOOK = 256 << 20
 _SERVERS = ("jupyter-lab", "jupyter-notebook", "jupyter-server")

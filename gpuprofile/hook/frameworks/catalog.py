@@ -30,6 +30,7 @@ class Framework(Value):
     opens: Sequence[str] = ()  # those of the first that do more than count the cards, if not all do
     cpu_builds: Sequence[CpuBuild] = ()
     is_told_cpu: Callable[[], bool] | None = None  # by the program, through the framework's own setting
+    imports_without_cuda: bool = False  # so the cards can be checked meanwhile
     everyday_name: bool = False  # a package of this name beside the script is the user's own
     add_on: bool = False  # it reaches the GPU through another framework, so only `require` looks at it
     runs_without_driver: bool = False  # it falls back on the CPU when libcuda has no functions
@@ -60,6 +61,7 @@ FRAMEWORKS = {
         ),
         opens=("torch._C:_cuda_init",),
         cpu_builds=[CpuBuild("version.py", rb"(?m)^(cuda|hip|xpu)\b.*= *['\"]")],
+        imports_without_cuda=True,
         runs_without_driver=True,
     ),
     "tensorflow": Framework(

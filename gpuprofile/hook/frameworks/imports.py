@@ -75,17 +75,31 @@ def _with_our_folder(add_paths: partial[None]) -> None:
 
 def _import_framework(program: Program, package: Package, execute: Callable[[], object]) -> None:
     progress = program.progress
-    program.guarded(lambda: _prepare(program, package))
+    program.guarded(lambda: _begin_check(program, package))
+    prepares_after = bool(package.row.imports_without_cuda and progress.checking)
+    if not prepares_after:
+        program.guarded(lambda: _prepare(program, package))
     follower = follower_of(program)
-    is_watched = package.name in progress.watched
+    is_watched = prepares_after or package.name in progress.watched
     variables = _quiet_jax(program) if package.name == "jax" else {}
     with follower.importing(package):
         import_with(variables, progress.importing if is_watched else [], execute)
-    if is_watched:
+    if prepares_after:
+        program.guarded(lambda: _prepare(program, package))
+    if package.name in progress.watched:
         program.guarded(lambda: watch_first_use(program, package))
     program.guarded(lambda: watch_sharing(program, package))
     apply_cap(program, package.name)
     follower.follow(package)
+
+
+def _begin_check(program: Program, package: Package) -> None:
+    """Stored cards may have changed since they were remembered, and a driver can take seconds to say."""
+    if package.row.imports_without_cuda and not program.progress.checking and package.shows_first_use():
+        resolver = program.resolver()
+        only_names_cards = look_again(program, resolver) and program.names_stored_cards
+        if only_names_cards and not program.choice.require and resolver.begin_check():
+            program.progress.checking = resolver
 
 
 def _quiet_jax(program: Program) -> dict[str, str]:
@@ -116,9 +130,10 @@ def _prepare(program: Program, package: Package) -> None:
 
 
 def _make_choice_final(program: Program) -> None:
-    resolver = program.resolver()
+    resolver, program.progress.checking = program.progress.checking or program.resolver(), None
     resolver.checks_cards = True
     program.hold(checked=look_again(program, resolver))
+    resolver.end_check()
     show_hold(program)
     outcome = choose(os.environ, program.resolver())
     if outcome.choice.source == "mask" and program.choice.source != "mask":

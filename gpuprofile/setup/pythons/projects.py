@@ -14,7 +14,8 @@ from gpuprofile.hook import PROJECT_FILE
 from gpuprofile.setup.pythons.bases import is_environment
 from gpuprofile.setup.pythons.interpreters import Interpreter, from_prefix
 from gpuprofile.setup.pythons.signs import GROUPED_IN
-from gpuprofile.system.files import listing, parse_toml, text_of, tilde
+from gpuprofile.system.files import listing, text_of, tilde
+from gpuprofile.system.toml import parse_toml
 
 INSIDE = (".venv", ".pixi/envs/default", ".conda")
 PLAINLY_NAMED = ("venv", "env")  # a folder above that is no project may have one by chance
