@@ -18,41 +18,45 @@ __package__ = __name__
 __path__ = __spec__.submodule_search_locations = [os.path.dirname(BUILD)]
 start()
 """
-# It takes another name, which leaves `sitecustomize` to the one that Python would have found without it.
+# For a package named `sitecustomize` or `usercustomize`, which Python looks for anyway. It takes another name,
+# which leaves its own to the module that Python would have found without it.
 # Looking for that with os.access takes 1% less than with the import system.
-AS_SITECUSTOMIZE = """
-def next_sitecustomize(stdlib):
+AS_A_CUSTOMIZATION = """
+def next_in_line(home):
     machinery = sys.modules["_frozen_importlib_external"]
-    if os.access(stdlib + "/sitecustomize.py", 0):
-        return machinery.spec_from_file_location("sitecustomize", stdlib + os.sep + "sitecustomize.py")
-    for folder in sys.path[sys.path.index(stdlib) + 1 :] if stdlib in sys.path else ():
-        stem = folder + "/sitecustomize"
+    if os.access(home + "/{name}.py", 0):
+        return machinery.spec_from_file_location("{name}", home + os.sep + "{name}.py")
+    for folder in sys.path[sys.path.index(home) + 1 :] if home in sys.path else ():
+        stem = folder + "/{name}"
         if os.access(stem + ".py", 0) or os.access(stem, 0) or folder[-4:] in (".zip", ".egg"):
-            spec = machinery.PathFinder.find_spec("sitecustomize", [folder])
+            spec = machinery.PathFinder.find_spec("{name}", [folder])
             if spec and spec.loader:
                 return spec
     for finder in sys.meta_path[::-1]:  # those of editable installs come after Python's own
         if finder is machinery.PathFinder:
             return None
-        spec = hasattr(finder, "find_spec") and finder.find_spec("sitecustomize", None)
+        spec = hasattr(finder, "find_spec") and finder.find_spec("{name}", None)
         if spec:
             return spec
 
-if "_gpuprofile_base" not in sys.modules:
-    sys.modules["_gpuprofile_base"] = sys.modules.get(__name__)
-    __name__ = __package__ = "_gpuprofile_base"
+if "_gpuprofile_{name}" not in sys.modules:
+    sys.modules["_gpuprofile_{name}"] = sys.modules.get(__name__)
+    __name__ = __package__ = "_gpuprofile_{name}"
     __spec__ = type(__spec__)(__name__, None)
     __path__ = __spec__.submodule_search_locations = [os.path.dirname(BUILD)]
     start()
-    other = next_sitecustomize(__file__[:-26])
+    other = next_in_line(__file__[: -len("/{name}/__init__.py")])
     if other:
         sys.modules["_frozen_importlib"]._load_unlocked(other)
 """
 
 
 def copy_for(path: str, python: str, launcher: str) -> bytes:
-    """What the file at `path` is to hold: a base's `sitecustomize/__init__.py`, or a `.pth` file's module."""
-    last_lines = AS_SITECUSTOMIZE if os.path.basename(path) == "__init__.py" else AS_A_MODULE
+    """What the file at `path` is to hold: the `__init__.py` of such a package, or a `.pth` file's module."""
+    folder, file = os.path.split(path)
+    last_lines = (
+        AS_A_CUSTOMIZATION.format(name=os.path.basename(folder)) if file == "__init__.py" else AS_A_MODULE
+    )
     with open(BUILD, "rb") as warm:
         return f"{HEAD}{OWNER}{(python, launcher, BUILD)!a}\n".encode() + warm.read() + last_lines.encode()
 

@@ -284,14 +284,3 @@ def test_a_target_is_skipped_by_its_name_or_its_place(world):
     assert (".bashrc" in written, {".zshrc", ".zshenv", "gpuprofile.zsh", "lib"} & written) == (True, set())
     assert not list(base.parents[1].rglob("sitecustomize"))
     assert "zsh" in [miss["name"] for miss in world.json("status")["misses"]]
-
-
-def test_a_hooked_base_spares_its_python_the_user_sites_hook_unless_it_is_shadowed(world):
-    world.default("gpu:1")
-    base = world.base()
-    world.gp("setup", "--yes", "--python", base)
-    world.write("shadow/sitecustomize.py", "")
-    show = f"import os, sys; print(os.environ['{MASK}'], '_gpuprofile_hook' in sys.modules)"
-    assert world.python(show, python=base).stdout == "1 False\n"
-    assert world.python(show, python=base, env={"PYTHONPATH": "shadow"}).stdout == "1 True\n"
-    assert world.python(show, python=world.base()).stdout == "1 True\n"

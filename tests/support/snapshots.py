@@ -16,5 +16,5 @@ def without_bytecode(*folders):
     return {
         path: facts
         for path, facts in snapshot(*folders).items()
-        if "__pycache__" not in path.parts or "gpuprofile" in path.name or "sitecustomize" in path.parts
+        if "__pycache__" not in path.parts or "gpuprofile" in path.name or "customize/" in str(path)
     }

@@ -13,6 +13,7 @@ from gpuprofile.setup.undo import HOOK_HEAD
 from gpuprofile.system.files import listing, read, text_of
 
 COPY = "_gpuprofile_hook"
+OF_BASE, OF_USER = "sitecustomize", "usercustomize"  # the packages that Python imports as it starts
 PROGRAM_FILES = os.environ.get("PROGRAMFILES", "/usr")
 SYSTEM_PLACES = ("/usr", "/opt", "/Library", "/System", "/snap", "/nix", PROGRAM_FILES)
 
@@ -24,23 +25,15 @@ class BasePython(NamedTuple):
     @property
     def hook_folder(self) -> Path:
         """A package outranks a `sitecustomize.py` beside it, so that file need never be touched."""
-        return self.stdlib / "sitecustomize"
+        return self.stdlib / OF_BASE
 
     @property
     def is_hooked(self) -> bool:
         return is_live(self.hook_folder / "__init__.py")
 
     @property
-    def has_foreign_package(self) -> bool:
-        """Whether someone else's `sitecustomize` package stands where ours would."""
-        if is_copy(self.hook_folder / "__init__.py"):
-            return False
-        names = [name for name in listing(self.hook_folder) if "gpuprofile" not in name]
-        return bool(set(names) - {"__pycache__"}) or os.path.isfile(self.hook_folder)
-
-    @property
     def can_be_hooked(self) -> bool:
-        is_free = stays_inside(self.hook_folder, self.prefix) and not self.has_foreign_package
+        is_free = stays_inside(self.hook_folder, self.prefix) and not is_foreign(self.hook_folder)
         return is_free and is_writable(self.stdlib)
 
     @property
@@ -97,6 +90,14 @@ def is_copy(module: Path) -> bool:
     return text_of(module, limit=100).startswith(HOOK_HEAD.decode())
 
 
+def is_foreign(package: Path) -> bool:
+    """Whether someone else's package stands where ours would."""
+    if is_copy(package / "__init__.py"):
+        return False
+    names = [name for name in listing(package) if "gpuprofile" not in name]
+    return bool(set(names) - {"__pycache__"}) or os.path.isfile(package)
+
+
 def is_live(module: Path) -> bool:
     """Whether it is a copy of the hook, and the gpuprofile that it calls is still installed."""
     text = text_of(module)
@@ -107,11 +108,11 @@ def is_live(module: Path) -> bool:
         return False
 
 
-def shadowing_folder() -> str | None:
-    """The folder on PYTHONPATH whose `sitecustomize` runs in place of a base's."""
+def shadowing_folder(package: str = OF_BASE) -> str | None:
+    """The folder on PYTHONPATH whose module of that name runs in place of ours."""
     given = os.environ.get("PYTHONPATH")
     for folder in given.split(os.pathsep) if given else ():
-        files = [os.path.join(folder, name) for name in ("sitecustomize.py", "sitecustomize/__init__.py")]
+        files = [os.path.join(folder, name) for name in (f"{package}.py", f"{package}/__init__.py")]
         if folder != FOLDER and any(map(os.path.isfile, files)):
             return os.path.abspath(folder)
     return None

@@ -10,12 +10,21 @@ from pathlib import Path
 from typing import ClassVar
 
 from gpuprofile.errors import FileError
-from gpuprofile.hook import BUILD, USER, checksum
+from gpuprofile.hook import BUILD, USER
 from gpuprofile.hook.copying import copy_for
 from gpuprofile.setup.changes import Change, current_bytes
 from gpuprofile.setup.launcher import launcher
 from gpuprofile.setup.manifest import Manifest, missing_folders
-from gpuprofile.setup.pythons.bases import COPY, BasePython, is_copy, is_writable, stays_inside
+from gpuprofile.setup.pythons.bases import (
+    COPY,
+    OF_USER,
+    BasePython,
+    is_copy,
+    is_foreign,
+    is_writable,
+    shadowing_folder,
+    stays_inside,
+)
 from gpuprofile.setup.pythons.interpreters import (
     COPY_PTH,
     NEWEST,
@@ -31,11 +40,6 @@ MEANWHILE = "gpuprofile run and the shell hook reach it meanwhile"
 FIRST_FREE_THREADED = 13
 
 
-def _mark() -> str:
-    """The name of an empty file, which says that this install has hooked a base."""
-    return f"gpuprofile-{checksum(os.fsencode(launcher())).hex()}"
-
-
 @dataclass(frozen=True)
 class PythonHook(Change):
     """A `.pth` file and the module that it imports, in a site-packages folder."""
@@ -49,11 +53,7 @@ class PythonHook(Change):
 
     @property
     def starters(self) -> dict[str, bytes]:
-        """Loading the user site's hook besides a base's would cost 2.5%. With no PYTHONPATH, the base's runs."""
-        line = f"import {COPY}"
-        if self.place.match(str(user_site_for("3.*"))):
-            line = f'import os,sys;os.access(sys.path[1]+"/sitecustomize/{_mark()}",0)or __import__("{COPY}")'
-        return {COPY_PTH: f"{line}\n".encode()}
+        return {COPY_PTH: f"import {COPY}\n".encode()}
 
     @property
     def files(self) -> dict[Path, bytes]:
@@ -117,23 +117,35 @@ class PythonHook(Change):
                 subprocess.run(list(map(str, command)), capture_output=True, timeout=PATIENCE)
 
 
-class BaseHook(PythonHook):
-    """A `sitecustomize` package in a standard library, which every venv made from it starts with."""
+class PackageHook(PythonHook):
+    """A package that Python looks for at each start anyway, which takes 3% less than a `.pth` file."""
 
     MODULE = "__init__.py"
 
     @property
     def starters(self) -> dict[str, bytes]:
-        return {_mark(): b""}
+        return {}
+
+
+class BaseHook(PackageHook):
+    """A `sitecustomize` in a standard library, which every venv made from it starts with."""
 
     def _check_place(self) -> None:
         stdlib, place = self.place.parent, tilde(self.place)
         base = (self.python and self.python.base) or BasePython(stdlib, stdlib)  # a renewal has no Python
-        if base.has_foreign_package:
+        if is_foreign(self.place):
             hint = "move it away; each environment gets a hook of its own meanwhile"
             raise FileError(f"{place} is another program's", hint=hint)
         if not stays_inside(self.place, base.prefix):
             raise FileError(f"a link on the way to {place} leads out of it", hint="delete the link")
+
+
+def _user_site_hook(subject: str, site: Path, python: Interpreter | None = None) -> PythonHook:
+    """A `usercustomize`, unless that would not run, or a `.pth` file of ours is there already."""
+    package = site / OF_USER
+    if is_foreign(package) or package.is_symlink() or shadowing_folder(OF_USER) or (site / COPY_PTH).exists():
+        return PythonHook(subject, site, python)
+    return PackageHook(subject, package, python)
 
 
 @dataclass(frozen=True)
@@ -146,7 +158,7 @@ class UserSiteHooks(Change):
     def _missing(self, manifest: Manifest) -> list[PythonHook]:
         minors = range(OLDEST[1], NEWEST[1] + 1)
         versions = [f"3.{n}" for n in minors] + [f"3.{n}t" for n in minors if n >= FIRST_FREE_THREADED]
-        hooks = [PythonHook(self.subject, user_site_for(version)) for version in versions]
+        hooks = [_user_site_hook(self.subject, user_site_for(version)) for version in versions]
         return [hook for hook in hooks if hook.is_needed(manifest)]
 
     def is_needed(self, manifest: Manifest) -> bool:
@@ -172,10 +184,11 @@ def hooks_for(python: Interpreter, is_named: bool = False) -> list[PythonHook]:
         return hooks
     is_open = python.is_venv or python.untrusted_root or (base and is_writable(python.site))
     # One that is not the user's is reached through the user's site folder.
-    site = python.site if is_open else python.user_site
-    if site is None and python.is_environment and not hooks:
-        site = python.site
-    return [*hooks, PythonHook(python.label, site, python)] if site else hooks
+    if python.user_site and not is_open:
+        return [*hooks, _user_site_hook(python.label, python.user_site, python)]
+    if is_open or (python.is_environment and not hooks):
+        return [*hooks, PythonHook(python.label, python.site, python)]
+    return hooks
 
 
 def system_hooks_for(python: Interpreter) -> list[PythonHook]:
@@ -191,6 +204,6 @@ def system_hooks_for(python: Interpreter) -> list[PythonHook]:
 def renewals(manifest: Manifest) -> Iterator[PythonHook]:
     """Every copy that setup has made, also in Pythons that it would not find from here."""
     for module in (Path(entry["path"]) for entry in manifest.entries if entry["kind"] == "module"):
-        if is_copy(module) and not module.parent.match(str(user_site_for("3.*"))):
+        if is_copy(module) and not any(folder.match(str(user_site_for("3.*"))) for folder in module.parents):
             kind = BaseHook if module.name == BaseHook.MODULE else PythonHook
             yield kind(tilde(module.parent), module.parent)

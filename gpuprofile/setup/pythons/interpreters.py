@@ -72,12 +72,15 @@ class Interpreter(NamedTuple):
     @property
     def hook_files(self) -> list[Path]:
         """Those that it may be hooked through."""
-        base = self.base.hook_folder if self.base and self.is_venv else self.site.parent / "sitecustomize"
+        base = self.base.hook_folder if self.base and self.is_venv else self.site.parent / bases.OF_BASE
         return [self.site / COPY_PTH, base / "__init__.py"]
 
     @property
     def has_own_hook(self) -> bool:
-        """One in a `.pth` file, which no `sitecustomize` can shadow."""
+        """One in a `.pth` file or the user site, which no `sitecustomize` can shadow."""
+        in_user_site = self.user_site and bases.is_live(self.user_site / bases.OF_USER / "__init__.py")
+        if in_user_site and not bases.shadowing_folder(bases.OF_USER):
+            return True
         sites = [Path(site) for site in self.pth_folders if os.path.exists(Path(site, COPY_PTH))]
         return self.has_package or any(bases.is_live(site / f"{bases.COPY}.py") for site in sites)
 
