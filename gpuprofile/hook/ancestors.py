@@ -20,12 +20,19 @@ BASH_SCRIPT_DESCRIPTOR = 255
 MOST_ANCESTORS = 200
 
 
+def parent_and_birth(pid: int) -> tuple[int, int]:
+    """The birth is in clock ticks since the boot."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        facts = file.read().rpartition(b") ")[2].split()
+    return int(facts[1]), int(facts[19])
+
+
 class Ancestor:
     """Raises OSError if the process has gone, or is not ours to read."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.parent = int(self._read("stat").rpartition(") ")[2].split()[1])
+        self.parent = parent_and_birth(pid)[0]
         self.words = self._read("cmdline").split("\0")[:-1] or [""]
         self.program = os.path.basename(self.words[0]).lstrip("-")  # a login shell's name begins with one
         if self.program == "perl" and self.words[1:]:  # as GNU parallel is

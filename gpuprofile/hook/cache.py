@@ -20,12 +20,28 @@ def store_folder(system: bool = False) -> str:
     return for_all_users if system else own
 
 
-def data_folder() -> str:
-    """For what is this machine's, and so no part of the user's dotfiles. It is where platformdirs has it."""
-    given = os.environ.get("XDG_DATA_HOME", "")
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+def _own_folder(variable: str, usual: str) -> str:
+    """Where platformdirs has it."""
+    given = os.environ.get(variable, "")
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else usual
     folder = given if os.path.isabs(given) else os.path.expanduser(usual)
     return store_folder() if sys.platform == "win32" else os.path.join(folder, "gpuprofile")
+
+
+def data_folder() -> str:
+    """For what is this machine's, and so no part of the user's dotfiles."""
+    return _own_folder("XDG_DATA_HOME", "~/.local/share")
+
+
+def runs_folder() -> str:
+    return os.path.join(_own_folder("XDG_STATE_HOME", "~/.local/state"), "runs")
+
+
+def would_be_own(folder: str) -> bool:
+    """Under sudo, HOME may still be the user's, where root must leave nothing behind."""
+    while os.path.isabs(folder) and not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isabs(folder) and os.stat(folder).st_uid == USER
 
 
 def cache_places() -> "list[str]":
@@ -41,11 +57,7 @@ def cache_folder() -> "str | None":
     places = cache_places()
     for folder in filter(os.path.isabs, places):
         try:
-            # Under sudo, HOME may still be the user's, where root must leave nothing behind.
-            above = folder
-            while not os.path.lexists(above):
-                above = os.path.dirname(above)
-            if folder == places[0] and os.stat(above).st_uid != USER:
+            if folder == places[0] and not would_be_own(folder):
                 continue
             os.makedirs(folder, 0o700, exist_ok=True)
             status = os.stat(folder)

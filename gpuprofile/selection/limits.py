@@ -12,6 +12,10 @@ from gpuprofile.selection.variables import memory_variables
 NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 
 
+def frameworks_in(sites: Sequence[str]) -> list[str]:
+    return [name for name in NAMES if any(os.path.isdir(os.path.join(site, name)) for site in sites)]
+
+
 def memory_effects(
     choice: Choice, environ: Mapping[str, str], cards: Sequence[Card], sites: Sequence[str]
 ) -> dict[str, str]:
@@ -19,7 +23,6 @@ def memory_effects(
     memory = choice.memory
     if memory is None or choice.device == "cpu":
         return {}
-    installed = [name for name in NAMES if any(os.path.isdir(os.path.join(site, name)) for site in sites)]
     theirs = [name for name, value in memory_variables(memory).items() if environ.get(name) != value]
     own_cap = {
         "torch": torch_has_own_cap(environ),
@@ -28,7 +31,7 @@ def memory_effects(
     }
     own_growth = {"tensorflow": "TF_FORCE_GPU_ALLOW_GROWTH", "jax": "XLA_PYTHON_CLIENT_PREALLOCATE"}
     effects = {}
-    for name in installed:
+    for name in frameworks_in(sites):
         cap = ", up to the limit in your own variable" if own_cap.get(name) else _cap(memory, cards)
         variable = own_growth.get(name)
         effects[NAMES[name]] = (

@@ -12,8 +12,7 @@ from pathlib import Path
 import gpuprofile
 from gpuprofile.errors import FileError, UsageError, quoted
 from gpuprofile.hook import USER
-from gpuprofile.hook.cache import cache_places, store_folder
-from gpuprofile.hook.runs.entries import runs_folder
+from gpuprofile.hook.cache import cache_places, runs_folder, store_folder
 from gpuprofile.selection.sources import store_path
 from gpuprofile.setup.changes import Change, OwnFile, Problems, left_alone
 from gpuprofile.setup.launcher import launcher

@@ -8,7 +8,7 @@ import pytest
 
 from gpuprofile.hook.cache import MAX_ENTRIES, write_entry
 from support.install import make_venv
-from support.rigs import need_root
+from support.rigs import need_root, rig
 from support.world import MASK, RTX_4090, STATE, eventually, is_gone
 
 PRINT_MASK = f"import os; print(os.environ.get('{MASK}'))"
@@ -298,6 +298,26 @@ def test_the_cards_are_checked_again_before_a_framework_uses_them(world, hold):
     assert mask_and_noise(world)[0] == "5"
     world.edit_machine("gpu 3", state="lost")
     assert world.environ(f"{hold}import torch")[MASK] == mask_and_noise(world)[0] == world.uuid(5)
+
+
+@pytest.mark.rigs
+def test_the_cards_are_checked_while_real_pytorch_is_imported(world):
+    python = world.hooked(rig("torch"))
+    world.machine("server-8x-h100")
+    world.default("gpu:5")
+    assert mask_and_noise(world, python=python)[0] == "5"
+
+    def mask_and_calls():
+        before = len(world.driver_calls())
+        mask = world.environ("import torch", python=python)[MASK]
+        return mask, [call for _, call in world.driver_calls()[before:]]
+
+    assert mask_and_calls() == ("5", ["nvmlInit"])
+    world.edit_machine("driver", state="hangs")
+    assert mask_and_calls()[0] == "5"
+    world.edit_machine("driver", state="works")
+    world.edit_machine("gpu 3", state="lost")
+    assert mask_and_calls()[0] == mask_and_noise(world, python=python)[0] == world.uuid(5)
 
 
 def test_a_message_that_cannot_be_written_changes_no_exit_status(world):

@@ -17,8 +17,9 @@ import time
 from contextlib import suppress
 from typing import Iterator, Mapping
 
-from .. import HOST, USER, boot_id, checksum, folders, getenv, read_file
-from ..cache import remove
+from .. import HOST, boot_id, checksum, read_file
+from ..ancestors import parent_and_birth
+from ..cache import remove, runs_folder, would_be_own
 from ..formats import read_fields, read_record, write_fields
 from ..system import OPEN_FLAGS
 
@@ -28,22 +29,12 @@ SUFFIX = ".run"
 OFF = "off"  # with this file in the folder, nothing is recorded
 
 
-def runs_folder() -> str:
-    if sys.platform == "win32":
-        return os.path.join(folders()[1], "runs")
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
-    given = getenv("XDG_STATE_HOME")
-    return os.path.join(given if os.path.isabs(given) else os.path.expanduser(usual), "gpuprofile", "runs")
-
-
 def _lineage(pid: int) -> Iterator[str]:
     """Names for a process and its ancestors. Without /proc there is only the first, and it may come again."""
     machine = checksum(os.fsencode(HOST) + (boot_id() if sys.platform == "linux" else b"")).hex()
     while pid:
         try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                facts = file.read().rpartition(b") ")[2].split()
-            parent, birth = int(facts[1]), int(facts[19])
+            parent, birth = parent_and_birth(pid)
         except (OSError, IndexError):
             parent = birth = 0
         yield f"{machine}-{pid}-{birth}{SUFFIX}"
@@ -96,11 +87,8 @@ def run_files(folder: str) -> list[str]:
 
 
 def _make_room(folder: str) -> bool:
-    """False if the folder would not be this user's: under sudo, HOME may still be another's."""
-    above = os.path.abspath(folder)
-    while not os.path.lexists(above):
-        above = os.path.dirname(above)
-    if not os.path.isabs(folder) or os.stat(above).st_uid != USER:
+    """False if the folder would not be this user's."""
+    if not would_be_own(folder):
         return False
     os.makedirs(folder, 0o700, exist_ok=True)
     files = run_files(folder)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuprofile.hardware.cards import Card
-from gpuprofile.hook.cache import remove
+from gpuprofile.hook.cache import remove, runs_folder
 from gpuprofile.hook.formats import number, write_fields
-from gpuprofile.hook.runs.entries import OFF, lines_of, run_files, runs_folder
+from gpuprofile.hook.runs.entries import OFF, lines_of, run_files
 from gpuprofile.system.writing import writing
 
 Line = dict[str, str]

@@ -109,9 +109,9 @@ def _tell_of_memory_left_behind(situation: Situation) -> None:
     choice = situation.choice
     capped = next((source for source in situation.shadowed() if "memory" in source.profile.keys), None)
     if capped and not choice.memory and choice.device != "cpu":
-        whose = "The project's" if capped.name == "project" else "The default's"
+        whose = capped.name if capped.name in ("project", "environment") else "default"
         memory = show_memory(capped.profile.keys["memory"])
-        tell(f"{whose} memory={memory} does not apply here now. To keep it, add: --memory {memory}")
+        tell(f"The {whose}'s memory={memory} does not apply here now. To keep it, add: --memory {memory}")
 
 
 def _reach_project() -> None:
