@@ -225,7 +225,8 @@ class CardPool:
     def plan(self, keys: list[str]) -> Plan:
         inventory = self.machine.inventory
         cards = [card for card in inventory.cards if card.key in keys]
-        ranked = self.sources.ranked(os.environ.get("GPUPROFILE", "").strip())
+        is_stored = self.choice.source != "run"
+        ranked = self.sources.ranked(os.environ.get("GPUPROFILE", "").strip()) if is_stored else ()
         env = next((source.profile.env for source in ranked if source.name == self.choice.source), {})
         plan = Plan(
             masks=masks_for(cards, inventory), extras=env, warning="" if keys else printable(self.why_none)

@@ -22,9 +22,6 @@ from ..values import Claimed, Value
 from .files import create_shared, is_locked, names_in, open_shared, read_text, write_text
 from .sockets import ClaimSocket, claim_sockets
 
-Held = Dict[str, List["Holder"]]  # under the card or the ancestor's claim that they have slots of
-
-
 FIRST_DESCRIPTOR = 200  # a script's `exec 3>&1` would close a low one
 SPARE_NAMES = 100
 
@@ -52,6 +49,9 @@ class Holder(Value):
         details = ", ".join(filter(None, [f"pid {self.pid}" if self.pid else "", self.program[:40], age]))
         user = self.user[:32] or "someone"
         return printable(f"{user} ({details})" if details else user)
+
+
+Held = Dict[str, List[Holder]]  # under the card or the ancestor's claim that they have slots of
 
 
 def signature(program: str, slots: int) -> dict[str, object]:
