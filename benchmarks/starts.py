@@ -93,7 +93,7 @@ def warm_start(world):
     for work, (python, env, _) in others.items():
         assert world.environ(python=python, env=env, cwd=deep)[MASK] == "1", work
         contenders[work] = timed([python, "-c", "pass"], env, deep)
-    times = in_turns(contenders, 1000)
+    times = in_turns(contenders, 2000)
     for work, (_, _, limits) in works.items():
         yield ratio(f"{work} / bare venv", times[work], times["bare"], *limits)
     for work, (_, _, peer) in others.items():

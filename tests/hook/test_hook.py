@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import textwrap
 
 import pytest
 
@@ -318,6 +319,21 @@ def test_the_cards_are_checked_while_real_pytorch_is_imported(world):
     world.edit_machine("driver", state="works")
     world.edit_machine("gpu 3", state="lost")
     assert mask_and_calls()[0] == mask_and_noise(world, python=python)[0] == world.uuid(5)
+
+
+def test_after_a_failed_import_of_pytorch_the_next_one_takes_the_choice_of_then(world):
+    world.framework("torch", "import os\nos.stat('mended')  # it names _cuda_getDeviceCount")
+    world.default("gpu:1")
+    code = """
+        import os, subprocess
+        try:
+            import torch
+        except FileNotFoundError:
+            subprocess.run(["gpuprofile", "set", "default", "gpu:0"], check=True)
+            open("mended", "w").close()
+        import torch
+    """
+    assert world.environ(textwrap.dedent(code))[MASK] == "0"
 
 
 def test_a_message_that_cannot_be_written_changes_no_exit_status(world):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from _thread import get_ident
+from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Callable, Sequence
+from typing import Callable, Iterator, Sequence
 
 from .. import CUDA
 from ..flow import choose
@@ -75,31 +76,41 @@ def _with_our_folder(add_paths: partial[None]) -> None:
 
 def _import_framework(program: Program, package: Package, execute: Callable[[], object]) -> None:
     progress = program.progress
-    program.guarded(lambda: _begin_check(program, package))
-    prepares_after = bool(package.row.imports_without_cuda and progress.checking)
-    if not prepares_after:
-        program.guarded(lambda: _prepare(program, package))
-    follower = follower_of(program)
-    is_watched = prepares_after or package.name in progress.watched
-    variables = _quiet_jax(program) if package.name == "jax" else {}
-    with follower.importing(package):
+    with _preparing(program, package) as is_watched, follower_of(program).importing(package):
+        variables = _quiet_jax(program) if package.name == "jax" else {}
         import_with(variables, progress.importing if is_watched else [], execute)
-    if prepares_after:
-        program.guarded(lambda: _prepare(program, package))
     if package.name in progress.watched:
         program.guarded(lambda: watch_first_use(program, package))
     program.guarded(lambda: watch_sharing(program, package))
     apply_cap(program, package.name)
-    follower.follow(package)
+    follower_of(program).follow(package)
 
 
-def _begin_check(program: Program, package: Package) -> None:
+@contextmanager
+def _preparing(program: Program, package: Package) -> Iterator[bool]:
+    """Before the import, or after it if the cards are being checked meanwhile. Gives whether a use of them can wait."""
+    progress = program.progress
+    if package.row.imports_without_cuda and package.shows_first_use():
+        program.guarded(lambda: _begin_check(program))
+    if not (package.row.imports_without_cuda and progress.checking):
+        program.guarded(lambda: _prepare(program, package))
+        yield package.name in progress.watched
+        return
+    try:
+        yield True
+        program.guarded(lambda: _prepare(program, package))
+    finally:  # after a failed import, the next one looks anew
+        if progress.checking:
+            progress.checking.end_check()
+        progress.checking = None
+
+
+def _begin_check(program: Program) -> None:
     """Stored cards may have changed since they were remembered, and a driver can take seconds to say."""
-    if package.row.imports_without_cuda and not program.progress.checking and package.shows_first_use():
-        resolver = program.resolver()
-        only_names_cards = look_again(program, resolver) and program.names_stored_cards
-        if only_names_cards and not program.choice.require and resolver.begin_check():
-            program.progress.checking = resolver
+    resolver = program.resolver()
+    only_names_cards = look_again(program, resolver) and program.names_stored_cards
+    if only_names_cards and not program.choice.require and resolver.begin_check():
+        program.progress.checking = resolver
 
 
 def _quiet_jax(program: Program) -> dict[str, str]:
@@ -130,10 +141,9 @@ def _prepare(program: Program, package: Package) -> None:
 
 
 def _make_choice_final(program: Program) -> None:
-    resolver, program.progress.checking = program.progress.checking or program.resolver(), None
+    resolver = program.progress.checking or program.resolver()
     resolver.checks_cards = True
     program.hold(checked=look_again(program, resolver))
-    resolver.end_check()
     show_hold(program)
     outcome = choose(os.environ, program.resolver())
     if outcome.choice.source == "mask" and program.choice.source != "mask":
