@@ -7,6 +7,7 @@ import pytest
 from gpuprofile.jobs.containers.allotment import GIVEN
 from support.queueing import claimed
 from support.rigs import rig
+from support.sysfs import add_amd
 from support.world import MASK, eventually
 
 pytestmark = pytest.mark.rigs
@@ -131,3 +132,13 @@ def test_up_in_a_script_asks_the_engine_for_the_card_and_keeps_the_claim_until_t
     assert (engine.device_ids(), claimed(compose)) == ([[compose.uuid(2)]], [2])
     engine.may_end.set()
     eventually(lambda: claimed(compose) == [])
+
+
+def test_a_service_that_cannot_be_handed_its_card_starts_only_if_there_is_no_other(compose, engine):
+    compose.machine("no-cards")
+    compose.write("compose.yaml", "services:\n  train: {image: i, devices: [/dev/kfd], network_mode: none}\n")
+    add_amd(compose, 1, 3)
+    assert model(compose, "gpu:0") == model(compose, "unmanaged")
+    add_amd(compose, 2, 4)
+    done = compose.gp("run", "gpu:0", "--", "docker", "compose", "up", "-d", status=125)
+    assert ("only NVIDIA cards" in done.stderr, engine.created) == (True, [])

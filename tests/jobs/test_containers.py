@@ -10,7 +10,7 @@ from gpuprofile.jobs.containers.calls import read_call
 from gpuprofile.jobs.containers.docker import ContainerRun
 from support.queueing import claimed, hold
 from support.rigs import program
-from support.sysfs import become_wsl
+from support.sysfs import add_amd, add_intel, become_wsl
 from support.world import MASK, RTX_3060, RTX_4090, eventually, names_in
 
 
@@ -139,6 +139,8 @@ def test_a_sweep_does_not_give_a_detached_containers_card_to_its_next_job(server
         (f"{MASK}=5 docker run --gpus all image", [5], {}),
         ("docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=0 image", [2, 5], {GIVEN: "{2},{5}"}),
         ("docker run --privileged --gpus all image", [2, 5], {MASK: "{2},{5}"}),
+        (f"echo ' {MASK}=3' >vars; docker run --gpus all --env-file vars image", [2, 5], {MASK: "0,1"}),
+        ("echo NVIDIA_VISIBLE_DEVICES=5 >vars; docker run --env-file=vars image", [5], {GIVEN: "{5}"}),
         ("docker run database", [], {GIVEN: "{2},{5}"}),
         ("gpuprofile run gpu:5 -- docker run image", [5], {}),
     ],
@@ -198,6 +200,37 @@ def test_other_commands_pass_unchanged_with_a_warning_if_they_start_a_container(
 def test_no_container_starts_when_the_driver_cannot_name_its_card(echoing):
     echoing.machine("broken-mismatch")
     assert handed(echoing, "gpu:0", "docker run image", status=125) == []
+
+
+@pytest.mark.parametrize("line", ["docker run --gpus all image", "sh start.sh"])
+def test_a_plain_run_hands_over_the_cards_of_the_users_own_mask(server, engine, line):
+    server.default("gpu:2")
+    server.write("start.sh", "docker run --gpus all image")
+    for mask in (server.uuid(5), "-1"):
+        server.gp("run", "--", *line.split(), env={MASK: mask})
+    assert engine.device_ids() == [[server.uuid(5)], []]
+    server.gp("run", "unmanaged", "--", *line.split(), env={MASK: "5"})
+    assert engine.created[2]["HostConfig"]["DeviceRequests"][0]["Count"] == -1
+
+
+def test_a_plain_run_leaves_a_container_alone_where_nothing_is_chosen_or_there_is_no_card(echoing):
+    line = ["docker", "run", "--gpus", "all", "image"]
+    assert echoing.gp("run", "--", *line).stdout.split() == line[1:]
+    echoing.machine("no-cards")
+    assert echoing.gp("run", "--", *line, env={MASK: "0"}).stdout.split() == line[1:]
+
+
+def test_a_scripts_container_that_cannot_be_handed_its_card_starts_only_if_there_is_no_other(echoing):
+    echoing.write("start.sh", "docker run database && docker run --device /dev/kfd image")
+    echoing.machine("broken-mismatch")
+    assert handed(echoing, "gpu:0", "sh start.sh", status=125) == ["run", "database"]
+    echoing.machine("no-cards")
+    add_intel(echoing)
+    add_amd(echoing, 1, 3)
+    assert handed(echoing, "gpu:0", "sh start.sh")[2:] == ["run", "--device", "/dev/kfd", "image"]
+    add_amd(echoing, 2, 4)
+    assert handed(echoing, "gpu:0", "sh start.sh", status=125) == ["run", "database"]
+    assert handed(echoing, "gpu:0,1", "sh start.sh")[-1] == "image"
 
 
 def test_on_wsl_a_container_that_is_shown_every_card_still_uses_the_chosen_one(world, engine):

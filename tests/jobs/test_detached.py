@@ -189,12 +189,14 @@ def test_old_records_are_shelved_by_their_end_and_keep_their_output(tmp_path, mo
 
 
 @pytest.mark.rigs
-def test_run_warns_when_tmux_would_hand_the_command_to_a_running_server(server):
+def test_run_starts_nothing_in_a_tmux_server_that_has_other_cards(server):
     server.link(program("tmux"))
     tmux = ["tmux", "-S", "socket"]
     new = ["run", "auto", "--", *tmux, "new-session", "-d", "sleep 600"]
     try:
         assert server.gp(*new).stderr == ""
-        assert "outside the claim" in server.gp(*new).stderr
+        assert "on that server's cards" in server.gp(*new, status=125).stderr
+        assert len(server.run(*tmux, "list-sessions").stdout.splitlines()) == 1
+        server.gp("run", "unmanaged", *new[2:])
     finally:
         server.run(*tmux, "kill-server", status=None)

@@ -197,3 +197,17 @@ def test_resume_takes_in_what_ran_after_the_submitter_was_killed(slurm):
 def test_slurms_refusal_is_passed_on(slurm):
     said = slurm.gp("batch", "auto", "--slurm", "-p", "absent", input="true", status=1).stderr
     assert "invalid partition" in said
+
+
+def test_a_container_gets_the_cards_that_slurm_gave_its_job(slurm):
+    slurm.write(slurm.bin / "docker", '#!/bin/sh\necho "$@"\n').chmod(0o755)
+    slurm.start("srun", "--gres=gpu:2", "sh", "-c", gated("other"))
+    has_started(slurm, "other")
+    line, given = "docker run --gpus all image", f'run --gpus "device={slurm.uuid(2)}" image\n'
+    slurm.write("start.sh", line)
+    for command in (line, "sh start.sh"):
+        done = slurm.gp("run", "auto", "--slurm", "--", *command.split())
+        assert (done.stdout, "gpuprofile" in done.stderr) == (given, False)
+    assert "--gpus" not in slurm.gp("run", "cpu", "--slurm", "--", *line.split()).stdout
+    slurm.gp("batch", "auto", "start.sh", "--logs", "out", "--slurm")
+    assert logs(slurm) == [given]

@@ -7,6 +7,7 @@ from gpuprofile.errors import UnavailableError
 from gpuprofile.hook import CUDA, MASKS
 from gpuprofile.jobs.containers.allotment import CDI_KIND, GIVEN, NOTHING, Allotment, shows_every_card
 from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, without
+from gpuprofile.system.files import text_of
 
 RUN_SWITCHES = (
     "d i t P q detach disable-content-trust env-host help http-proxy init interactive no-healthcheck no-hosts"
@@ -23,7 +24,10 @@ class ContainerRun:
         self.options = list(read_options(call.words, call.verb_at + 1, RUN_SWITCHES))
         self._gpus = ",".join(option.value for option in self._given("gpus"))
         self._cdi = [option for option in self._given("device") if option.value.startswith(CDI_KIND)]
-        pairs = (option.value.partition("=") for option in self._given("e", "env"))
+        in_files = [
+            line.lstrip() for file in self._given("env-file") for line in text_of(file.value).splitlines()
+        ]
+        pairs = (text.partition("=") for text in [*in_files, *(one.value for one in self._given("e", "env"))])
         self._variables = {name: value if given else os.getenv(name, "") for name, given, value in pairs}
         devices = [option for option in self._given("device") if option.value.startswith(GPU_DEVICES)]
         self._sees_others = bool(self._given("privileged", "env-host") or set(devices) - set(self._cdi))

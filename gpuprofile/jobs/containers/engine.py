@@ -1,7 +1,7 @@
 """`_engine HOW VARIABLES COMMAND`: one call of a container engine's client, under a job's choice."""
 
+import functools
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -19,9 +19,10 @@ from gpuprofile.jobs.containers.calls import APPTAINERS, EngineCall, read_call
 from gpuprofile.jobs.containers.compose import Project
 from gpuprofile.jobs.containers.detached import ids_in, keep_claim, listed_by
 from gpuprofile.jobs.containers.docker import ContainerRun
-from gpuprofile.jobs.containers.stand_ins import ALL_ARE_LISTED, real_path
+from gpuprofile.jobs.containers.stand_ins import ALL_ARE_LISTED, has_cards_to_hand_over, real_path
 from gpuprofile.jobs.launch.keeper import shell_status
 from gpuprofile.jobs.launch.launcher import become
+from gpuprofile.jobs.launch.stopping import pass_signals_to
 from gpuprofile.selection.situation import Selection, Situation
 
 COMPOSE_STARTS = ("up", "run", "scale", "watch")
@@ -35,10 +36,10 @@ def main() -> None:
     how, names, *command = sys.argv[2:]
     os.environ["PATH"] = real_path(os.environ)
     call, hold, is_typed = read_call(command), read_record(os.environ).hold, how == "typed"
-    if call and hold and hold.choice.device not in (None, "unmanaged"):
+    if call and has_cards_to_hand_over(os.environ):
         variables = {name: os.environ[name] for name in names.split("=") if name in os.environ}
         if call.client in APPTAINERS:
-            command = _for_apptainer(call, variables, is_typed, hold.pid)
+            command = _for_apptainer(call, variables, is_typed, hold.pid if hold else os.getppid())
         elif call.is_compose and call.verb in (*COMPOSE_STARTS, *COMPOSE_SHOWS):
             _run_compose(Project(call), variables, is_typed)
         elif call.makes_one_container:
@@ -48,10 +49,24 @@ def main() -> None:
     become(command, os.environ)
 
 
+@functools.cache
+def _situation() -> Situation:
+    return Situation(os.environ, Machine())
+
+
 def _selection() -> Selection:
     """The job's cards, as far as its script has narrowed them."""
-    with Machine() as machine:
-        return Situation(os.environ, machine).selection()
+    with _situation().machine:
+        return _situation().selection()
+
+
+def _hides_a_card() -> bool:
+    """Whether a container that helps itself to a GPU might take one outside the choice."""
+    chosen, inventory = _selection().cards, _situation().machine.inventory
+    vendors = {card.vendor for card in chosen}
+    others = [card for card in inventory.cards if card.usable and card not in chosen]
+    is_unknown = not chosen and inventory.has("nvidia")
+    return is_unknown or any(card.vendor in vendors or not card.integrated for card in others)
 
 
 def _allotment(variables: dict[str, str]) -> Allotment:
@@ -70,11 +85,9 @@ def _for_docker(container: ContainerRun, variables: dict[str, str], is_typed: bo
         container.refuse_other_cards()
     try:
         allotment = _allotment(variables)
-    except UnavailableError as error:
-        if is_typed:
+    except UnavailableError:
+        if (is_typed and _selection().device) or (gets_cards and _hides_a_card()):
             raise
-        if gets_cards:
-            say(f"{error.message}, so this one may use any card")
         return call.words
     command = container.with_cards(allotment, is_typed)
     if container.is_detached and gets_cards and allotment.cards:
@@ -92,8 +105,9 @@ def _run_compose(project: Project, variables: dict[str, str], is_typed: bool) ->
             allotment = _allotment(variables)
             if not allotment.is_jetson:
                 project.give(allotment)
-        except UnavailableError as error:
-            say(f"{error.message}, so its services may use any card")
+        except UnavailableError:
+            if _hides_a_card():
+                raise
     elif project.model and is_typed:
         say("no service asks for a GPU, so none is handed the cards (try: gpus: all, in the service)")
     if project.needs_copy:
@@ -131,13 +145,6 @@ def _for_apptainer(call: EngineCall, variables: dict[str, str], is_typed: bool, 
 def _run(command: Sequence[str], stdout: int | None = None) -> tuple[int, bytes]:
     """As a child, since there is more to do after it. It gets the signals that it would have got in our place."""
     child = subprocess.Popen(command, stdout=stdout, close_fds=False)
-
-    def pass_on(number: int, _frame: object) -> None:
-        if number != signal.SIGINT or not any(map(os.isatty, (0, 1, 2))):  # a terminal sends Ctrl-C to both
-            child.send_signal(number)
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
-            signal.signal(signal.Signals[name], pass_on)
+    pass_signals_to(child)
     output, _ = child.communicate()
     return shell_status(child.returncode), output

@@ -8,8 +8,9 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from gpuprofile.hook import checksum
+from gpuprofile.hook import MASKS, checksum
 from gpuprofile.hook.cache import cache_folder, write_private
+from gpuprofile.hook.formats import read_record
 from gpuprofile.jobs.containers.calls import APPTAINERS, CLIENTS, position_of
 from gpuprofile.setup.launcher import launcher
 
@@ -18,6 +19,14 @@ ALL_ARE_LISTED = "inside Apptainer nvidia-smi still lists every card, but progra
 NOT_REACHED = (
     "containers that this starts are not handed the cards (try: an XDG_CACHE_HOME where programs can run)"
 )
+
+
+def has_cards_to_hand_over(environ: Mapping[str, str]) -> bool:
+    """Those of a job's own choice, or else, as under a plain `run --`, of the user's mask or the scheduler's."""
+    record = read_record(environ)
+    if record.hold and record.hold.choice.device:
+        return record.hold.choice.device != "unmanaged"
+    return any(name in environ and (record.job or environ[name] != record.ours.get(name)) for name in MASKS)
 
 
 def through_engine(variables: Iterable[str], is_typed: bool) -> list[str]:

@@ -20,7 +20,7 @@ from gpuprofile.jobs.containers import stand_ins
 from gpuprofile.jobs.containers.calls import APPTAINERS, read_call
 from gpuprofile.jobs.containers.docker import ContainerRun
 from gpuprofile.jobs.launch.reaching import reach_for
-from gpuprofile.jobs.launch.terminal_servers import outside_the_claim
+from gpuprofile.jobs.launch.terminal_servers import refuse_running_server
 from gpuprofile.profiles.keys import PROFILE_KEYS
 from gpuprofile.sharing.public import public_name
 from gpuprofile.sharing.requests import Request
@@ -48,21 +48,18 @@ class Launcher:
         self.command = list(command)
         self._variables = variables or {}
         self._said = set() if said is None else said
-        self._call = read_call(command) if request.selector.kind != "unmanaged" else None
+        environ = self._environ(request.unclaimed)
+        self._reaches_containers = stand_ins.has_cards_to_hand_over(environ)
+        self._call = read_call(command) if self._reaches_containers else None
         self.container = self._call and self._call.client not in APPTAINERS  # an engine runs it, and not we
         if self._call and self._call.makes_one_container:
             ContainerRun(self._call).refuse_other_cards()
         if request.selector.kind != "unmanaged":
-            self._say_once(outside_the_claim(command, request.environ))
-        _check_runnable(command[0], self._environ(request.unclaimed))
+            refuse_running_server(command, request.environ)
+        _check_runnable(command[0], environ)
 
     def _environ(self, outcome: Outcome) -> dict[str, str]:
         return changed(self.request.environ, {**outcome.changes, **self._variables})
-
-    def _say_once(self, note: str | None) -> None:
-        if note and note not in self._said:
-            self._said.add(note)
-            say(note)
 
     def wait_for_cards(self, way_out: str) -> Ready:
         request = self.request
@@ -81,10 +78,12 @@ class Launcher:
             command = [*stand_ins.through_engine(self.request.extras, is_typed=True), *command]
         elif self.request.selector.kind != "unmanaged" or outcome.choice.keys:
             environ |= reach_for(command, environ)
-        if self.request.selector.kind != "unmanaged":
+        if self._reaches_containers:
             notes += stand_ins.reach_containers(self.command, environ, self.request.extras)
         for note in notes:
-            self._say_once(note)
+            if note not in self._said:
+                self._said.add(note)
+                say(note)
         return command, environ
 
 

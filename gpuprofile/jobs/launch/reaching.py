@@ -1,4 +1,4 @@
-"""Whether a job needs our PYTHONPATH. It changes what `${PYTHONPATH:-src}` means, so a hooked Python is spared it."""
+"""What a command will start, as far as its words and its scripts tell, and what it takes to reach that."""
 
 import functools
 import os
@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gpuprofile.jobs.containers.calls import CLIENTS
 from gpuprofile.setup.pythons.interpreters import from_program
 from gpuprofile.setup.pythons.run_reach import reaching_variables
 from gpuprofile.system.files import read
@@ -20,15 +21,25 @@ _ANOTHER_PYTHON = re.compile(
 
 
 def reach_for(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """Nothing, if the Pythons that the command and its scripts name are hooked, or else the one on PATH is."""
-    path, line = environ.get("PATH", os.defpath), " ".join(command)[: 1 << 16]
-    scripts = (_script(shutil.which(word, path=path) or word) for word in line.split()[:MOST_WORDS])
-    text = "\n".join([line, *scripts])
+    """Our PYTHONPATH changes what `${PYTHONPATH:-src}` means, so a job whose Pythons are hooked is spared it."""
+    path = environ.get("PATH", os.defpath)
+    text = _with_scripts(command, path)
     named = set(_PYTHON.findall(text)) or {"python" if shutil.which("python", path=path) else "python3"}
     programs = (shutil.which(name, path=path) for name in named)
     if _ANOTHER_PYTHON.search(text) or not all(program and _is_hooked(program) for program in programs):
         return reaching_variables(environ)
     return {}
+
+
+def may_start_a_container(command: Sequence[str], environ: Mapping[str, str]) -> bool:
+    text = _with_scripts(command, environ.get("PATH", os.defpath))
+    return bool(re.search(rf"\b({'|'.join(CLIENTS)}|make)(\s|$)", text))
+
+
+def _with_scripts(command: Sequence[str], path: str) -> str:
+    line = " ".join(command)[: 1 << 16]
+    scripts = (_script(shutil.which(word, path=path) or word) for word in line.split()[:MOST_WORDS])
+    return "\n".join([line, *scripts])
 
 
 def _script(path: str) -> str:

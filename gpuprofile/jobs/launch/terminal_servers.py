@@ -5,25 +5,24 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.containers.calls import position_of
 
 
-def outside_the_claim(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
-    """A warning, if that is what this command would do."""
+def refuse_running_server(command: Sequence[str], environ: Mapping[str, str]) -> None:
     if (at := position_of(("tmux", "screen"), command)) is None:
-        return None
+        return
     command, name = command[at:], os.path.basename(command[at])
     if name == "screen":
         attaches = re.search(r"(^| )-[dD]?[rxX]\b", " ".join(command[1:]))
         has_server = bool(attaches or (environ.get("STY") and not re.search(r" -\w*m", " ".join(command))))
     else:
         has_server = _tmux_answers(command, environ)
-    if not has_server:
-        return None
-    return (
-        f"a {name} server is already running, so the command would run there, outside the claim and on other"
-        f" cards (try: gpuprofile run inside {name}, or run --detach)"
-    )
+    if has_server:
+        raise UnavailableError(
+            f"a {name} server is already running, so the command would run there, on that server's cards",
+            hint=f"gpuprofile run inside {name}, or run --detach",
+        )
 
 
 def _tmux_answers(command: Sequence[str], environ: Mapping[str, str]) -> bool:

@@ -99,6 +99,7 @@ class SlurmSweep:
         job, log = task.job, state.new_log(task)
         command, variables = shell_command(job.command), dict(job.variables)
         variables |= reach_for(command, changed(self.request.environ, variables))
+        prefix = self.request.prefix(command)
         if isinstance(job.command, str):
             command, script = through_variable(command, variables)
             variables |= script
@@ -107,9 +108,7 @@ class SlurmSweep:
         return TASK.format(
             job=shlex.quote(json.dumps(job[:3])),
             receipt=shlex.quote(str(state.new_receipt(task).path)),
-            command=shlex.join(
-                [*(["env", *unset, *given] if variables else []), *self.request.prefix, *command]
-            ),
+            command=shlex.join([*(["env", *unset, *given] if variables else []), *prefix, *command]),
             log=shlex.quote(state.path_of(log)),
             log_name=shlex.quote(json.dumps(log)),
         )

@@ -18,7 +18,7 @@ from gpuprofile.hook.text import say
 from gpuprofile.hook.values import Answer, changed
 from gpuprofile.jobs.launch.detach import RunOptions, attend
 from gpuprofile.jobs.launch.launcher import Ready, become, options_for_inner_run
-from gpuprofile.jobs.launch.reaching import reach_for
+from gpuprofile.jobs.launch.reaching import may_start_a_container, reach_for
 from gpuprofile.profiles.keys import parse_keys
 from gpuprofile.profiles.selectors import Selector
 from gpuprofile.selection.matching import name_matches
@@ -51,7 +51,7 @@ def call_slurm(*command: str, environ: dict[str, str] | None = None, script: str
 
 
 class SlurmRequest:
-    """`options` and `environ` are for srun or sbatch, and `prefix` goes before the command."""
+    """`options` and `environ` are for srun or sbatch."""
 
     def __init__(
         self, spelling: str, keys: Mapping[str, object], user_options: Sequence[str], as_pool: bool = False
@@ -77,9 +77,8 @@ class SlurmRequest:
         # Slurm reads only the last --gres.
         self.options = [*user_options, *([f"--gres={','.join(ours + gres)}"] if ours else [])]
         # Slurm removes the mask of a job with no GPU, which hides nothing unless the node confines devices.
-        self.prefix = ["env", f"{CUDA}=-1"] if self.selector.kind == "cpu" and not own_request else []
-        if inner := options_for_inner_run(given):
-            self.prefix += [launcher(), "run", *inner, "--"]
+        self._hiding = ["env", f"{CUDA}=-1"] if self.selector.kind == "cpu" and not own_request else []
+        self._inner_options = options_for_inner_run(given)
         for name in sorted(given.keys() & {"pool", "min_free", "jobs_per_gpu"}):
             say(f"Slurm chooses the cards, so --{name.replace('_', '-')} does not apply")
         # With the variable, Pythons in the job apply the profile's other keys.
@@ -87,6 +86,14 @@ class SlurmRequest:
         outcome = decide(flow.read(environ, resolver, spelling), Answer([plan]), os.getpid())
         self.environ = changed(environ, outcome.changes)
         self.environ[STATE] = write_record(read_record(self.environ).replace(hold=None)) or ""
+
+    def prefix(self, command: Sequence[str]) -> list[str]:
+        """What goes before the command on its node. Only a `run` there can hand a container the job's cards."""
+        if self._inner_options or (
+            self.selector.kind != "unmanaged" and may_start_a_container(command, self.environ)
+        ):
+            return [*self._hiding, launcher(), "run", *self._inner_options, "--"]
+        return self._hiding
 
     def _gres(self, selector: Selector) -> list[str]:
         if selector.kind in ("cpu", "unmanaged"):
@@ -132,7 +139,7 @@ def run_on_slurm(
     _check_installed("srun")
     request = SlurmRequest(spelling, keys, [*time_option(ours.time_limit), *options])
     patience = [] if request.timeout is None else [f"--immediate={max(round(request.timeout), 1)}"]
-    srun = ["srun", *patience, *request.options, *request.prefix, *command]
+    srun = ["srun", *patience, *request.options, *request.prefix(command), *command]
     request.environ |= reach_for(command, request.environ)
     if ours.detach or ours.name:
         attend(command, lambda job: Ready(srun, request.environ, ["slurm"]), ours._replace(time_limit=None))
