@@ -13,10 +13,9 @@ UNTRACKED = 1
 
 
 def is_shared(path: str) -> bool:
-    """Another user owns it, or git tracks it. In a repository where git cannot tell, it counts as tracked."""
-    if not os.path.lexists(path):
-        return False
-    if os.lstat(path).st_uid != USER:
+    """Another user owns it, or git tracks it. Where git cannot tell, one that exists counts as tracked."""
+    exists = os.path.lexists(path)
+    if exists and os.lstat(path).st_uid != USER:
         return True
     if os.path.islink(path) and os.path.exists(path) and is_shared(os.path.realpath(path)):
         return True  # an edit would go there
@@ -24,14 +23,9 @@ def is_shared(path: str) -> bool:
         return False
     git = shutil.which("git") or ""
     if not os.path.isabs(git):  # one that is found from the working folder may have come with a clone
-        return True
-    command = [
-        git,
-        *SAFELY,
-        "-C",
-        os.path.dirname(path),
-        "ls-files",
-        "--error-unmatch",
-        os.path.basename(path),
-    ]
-    return subprocess.run(command, capture_output=True).returncode != UNTRACKED
+        return exists
+    folder, name = os.path.split(path)
+    answer = subprocess.run(
+        [git, *SAFELY, "-C", folder, "ls-files", "--error-unmatch", name], capture_output=True
+    )
+    return answer.returncode == 0 or (exists and answer.returncode != UNTRACKED)

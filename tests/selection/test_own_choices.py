@@ -53,6 +53,12 @@ def test_use_and_clear_leave_a_tracked_file_alone_unless_told(world, teams):
     assert teams.read_text() == "# see the wiki\n"
 
 
+def test_a_tracked_file_that_has_been_deleted_is_not_written_again(world, teams):
+    teams.unlink()
+    world.gp("use", "cpu")
+    assert (world.sees(), teams.exists()) == ([], False)
+
+
 def test_a_tracked_file_is_left_alone_behind_an_untracked_link(world, git):
     teams = world.write("cluster.toml", TEAMS.encode())
     git("add", "cluster.toml")
