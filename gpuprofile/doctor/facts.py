@@ -276,6 +276,7 @@ class Step(NamedTuple):
     discards_mask: bool = False  # the launcher makes `value` the mask, whatever it was
     guarded: bool = False  # the script looks whether the backend is there
     knows_both: bool = False  # it names cuda as well as mps
+    looks_typed: bool = False  # the hook cannot tell this mask from one that the user gives
 
 
 class EnvFile(NamedTuple):

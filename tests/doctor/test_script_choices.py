@@ -120,3 +120,20 @@ def test_a_stored_choice_holds_against_a_script_unless_it_says_otherwise(clinic)
     for more, codes in (("", []), ("strict = false", ["script-mask-overrides"])):
         clinic.world.default("gpu:1", more)
         assert [clinic.doctor(clinic.world.write(*script)).codes for script in scripts] == [codes] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "holds"),
+    [
+        ("a.py", "import os, torch\nos.system('@=0 python b.py')", False),
+        ("a.py", "import os, torch\nos.environ['@'] = '0'\nos.system('python b.py')", True),
+        ("a.sh", "export @=0\nnohup python b.py >log 2>&1 &\necho started", False),
+        ("a.sh", "@=0 python b.py | tee log &", False),
+        ("a.sh", "for n in 1 2; do @=0 python b.py & done\nwait", True),
+        ("a.sh", "@=0 python b.py\ntensorboard &", True),
+        ("a.sh", "bash -c '@=0 python b.py'", True),
+    ],
+)
+def test_a_mask_that_the_hook_takes_for_the_users_is_not_said_to_be_confined(examine, name, text, holds):
+    found = [code for code, _ in places(examine(name, text, setting=CHOSEN._replace(confines=True)))]
+    assert ("script-mask-confined" in found, "script-mask-overrides" in found) == (holds, not holds)

@@ -37,7 +37,7 @@ def is_confined(scene: Scene, script: Script, step: Step) -> bool:
     setting = scene.facts.setting
     is_python = step.to_python or not script.is_shell
     is_told_apart = not script.is_shell or scene.facts.host.system == "linux"  # from a mask of the user's
-    in_force = setting.strict or (setting.confines and is_told_apart)
+    in_force = setting.strict or (setting.confines and is_told_apart and not step.looks_typed)
     in_force &= not setting.disabled and setting.source != "scheduler"
     return in_force and is_python and scene.facts.python.hooked and not script.for_scheduler
 

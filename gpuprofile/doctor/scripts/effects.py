@@ -157,7 +157,7 @@ class Effects:
     def run_shell(self, command: str | None, line: int, by: str) -> None:
         ends = (f"{by} runs a shell that ends at once", IN_A_NOTEBOOK if by[0] in "!%" else SET_IT)
         outer = Scope(in_force=UNKNOWN if self.state.started else self.state.in_force)
-        start = ShellStart(line, self.context.sure, self.context.at_least, ends)
+        start = ShellStart(line, self.context.sure, self.context.at_least, ends, by_python=True)
         try:
             ran_program = ShellReader(self.trace, command or "", outer, start).read()
         except ScriptSyntaxError:

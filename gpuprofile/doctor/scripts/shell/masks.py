@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuprofile.doctor.scripts.shell.slips import EXPORT_IN_MAIN, EXPORT_IT
+from gpuprofile.doctor.scripts.shell.words import SimpleCommand
 from gpuprofile.doctor.scripts.trace import OUTSIDE, InForce, Trace, filled
 from gpuprofile.hook import CUDA
 
 
-@dataclass
+@dataclass(eq=False)
 class MaskAssignment:
     line: int
     value: InForce
@@ -42,6 +43,7 @@ class ShellStart(NamedTuple):
     sure: bool = True
     at_least: int = 0
     ends: tuple[str, str] | None = None  # why its exports end with it, and what to do instead, if they do
+    by_python: bool = False  # to the hook, a Python that hands on a mask is a launcher
 
 
 @dataclass
@@ -53,10 +55,20 @@ class History:
     last_program: int | None = None  # the line of the last GPU program
     ran_program: bool = False
     mask_was_used: bool = False
+    piping: set[MaskAssignment] = field(default_factory=set)  # those of the pipeline that is being read
+    left_running: set[MaskAssignment] = field(default_factory=set)  # the script may end before they start
+
+    def after(self, command: SimpleCommand, takes_time: bool, current: MaskAssignment | None) -> None:
+        if takes_time:
+            self.piping |= {one for one in (current, *self.assignments[-1:]) if one and one.reached}
+        if self.piping and "|" not in command.end:
+            self.left_running = self.left_running | self.piping if command.end == "&" else set()
+            self.piping = set()
 
     def report(self, trace: Trace, assignment: MaskAssignment, shell: ShellStart) -> None:
         line, value = assignment.line, assignment.value
         fields = {**value._asdict(), "sure": assignment.sure, "at_least": shell.at_least}
+        fields["looks_typed"] = shell.by_python or assignment in self.left_running
         if assignment.in_front:
             prefix = f"-u {CUDA}" if assignment.removes else f"the prefix {CUDA}=..."
             fields["removal"] = f"remove {prefix} and keep the command"

@@ -27,6 +27,7 @@ _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)")
 _DEFAULT = re.compile(rf"\"?\$\{{{CUDA}:?[-=](.*)\}}\"?")
 _PYTHON_PROGRAM = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupyter|.*\.py")
 _GPU_PROGRAM = re.compile(_PYTHON_PROGRAM.pattern + "|srun|mpirun")
+_TAKES_TIME = re.compile(_GPU_PROGRAM.pattern + "|wait|sleep|tail")
 _CHOOSES = re.compile(r"(?:\S*/|eval \W*)?gpuprofile (?:use|set|unset|env)\b")
 _CHOICE = "GPUPROFILE"
 _VULKAN = (
@@ -57,6 +58,7 @@ class ShellReader:
             elif command.end == "(":
                 self._enter()
             self.flow.after(command)
+            self.history.after(command, any(map(_TAKES_TIME.fullmatch, command.words)), self.scope.current)
         for assignment in self.history.assignments:
             self.history.report(self.trace, assignment, self.start)
         return self.history.ran_program
@@ -251,7 +253,7 @@ class ShellReader:
             at = arguments.index("-c") + 1
             ends = (f"it is set in a {program} that ends at once", slips.EXPORT_IN_MAIN)
             outer = Scope(in_force=scope.in_force, choice=scope.choice)
-            start = ShellStart(lines[at + 1], self.flow.sure, self.start.at_least, ends)
+            start = self.start._replace(line=lines[at + 1], sure=self.flow.sure, ends=ends)
             ShellReader(self.trace, value_of(arguments[at], {}) or "", outer, start).read()
         else:
             self._arguments(words, arguments, lines, to_python)
