@@ -1,8 +1,9 @@
-"""Who set this process's masks, as the first environments of its ancestors show. Only Linux tells."""
+"""Who set this process's masks, and what it runs under. On Linux, the first environments of its ancestors tell."""
 
 from __future__ import annotations
 
 import os
+import stat
 
 from . import MASKS
 from .formats import read_record
@@ -10,6 +11,8 @@ from .formats import read_record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterator, Mapping
+
+    from .values import Record
 
 SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh")
 MAKES = ("make", "gmake", "just")
@@ -40,7 +43,7 @@ class Ancestor:
         environ = dict(pair.partition("=")[::2] for pair in self._read("environ").split("\0"))
         self.masks = {name: environ[name] for name in MASKS if name in environ}
         self.home = environ.get("HOME")
-        record = read_record(environ)
+        self.record = record = read_record(environ)
         self.has_foreign_mask = any(
             mask not in (record.ours.get(name), record.scripts_masks.get(name))
             for name, mask in self.masks.items()
@@ -52,7 +55,7 @@ class Ancestor:
 
     @property
     def runs(self) -> str:
-        """A "script", a "line" that it was handed, a "prompt", or "" if it is no shell and no make."""
+        """A "script", a "line" that it was handed, its "input", a "prompt", or "" if it is no shell and no make."""
         if self.program in MAKES:
             is_given_a_mask = any(word.partition("=")[0] in MASKS for word in self.words)
             return "line" if is_given_a_mask else "script"
@@ -60,18 +63,23 @@ class Ancestor:
             return ""
         if os.path.isfile(f"/proc/{self.pid}/fd/{BASH_SCRIPT_DESCRIPTOR}"):
             return "script"  # one with no #! line has the command line of the shell that started it
-        words = iter(self.words[1:])
+        words, reads_input = iter(self.words[1:]), False
         for word in words:
             letters = "" if word.startswith("--") else word
             if not word.startswith(("-", "+")):
+                if reads_input:
+                    break
                 return "script"
             if "c" in letters or word == "--command":
                 return "line"
-            if "i" in letters or "s" in letters:
-                break
+            if "i" in letters or word == "--interactive":
+                return "prompt"
+            reads_input |= "s" in letters
             if word in OPTIONS_WITH_VALUES or "o" in letters.lower():
                 next(words, "")
-        return "prompt"
+        # A file there need not be a script: a loop that is typed at a prompt can read one too.
+        source = os.stat(f"/proc/{self.pid}/fd/0").st_mode
+        return "input" if stat.S_ISREG(source) or stat.S_ISFIFO(source) else "prompt"
 
 
 def _line_of_descent() -> Iterator[Ancestor]:
@@ -96,7 +104,7 @@ def set_by_a_script(masks: Mapping[str, str]) -> bool:
                 return False
             if process.masks == child.masks or process.program in WRAPPERS:
                 continue
-            if process.runs == "line":  # it is its writer's, unless it opens a session in another home
+            if process.runs in ("line", "input"):  # its writer's, unless it opens a session in another home
                 writer = Ancestor(process.parent)
                 if writer.program in MAKES or writer.home == process.home:
                     continue
@@ -108,3 +116,19 @@ def set_by_a_script(masks: Mapping[str, str]) -> bool:
     except (OSError, ValueError, IndexError):
         pass
     return False
+
+
+def request_above() -> Record | None:
+    """The record of the `run` that this process is inside, though whoever started it has left that variable out."""
+    try:
+        for process in _line_of_descent():
+            hold = process.record.hold
+            if os.environ.get("HOME", process.home) != process.home:
+                break  # a session in another home has choices of its own
+            if process.runs in ("prompt", "input") and not (hold and hold.pid == process.pid):
+                break  # so has a terminal that has outlived its job, as in tmux
+            if hold and hold.choice.source == "run":
+                return None if process.record.job else process.record
+    except (OSError, ValueError, IndexError):
+        pass
+    return None

@@ -21,6 +21,9 @@ SCRIPTS = {
     "behind a wrapper": ("bash train.sh", f"timeout 99 env {MASK}=0 {TRAIN}\n"),
     "in two scripts": ("bash train.sh", f"[ $1 ] || {{ {MASK}=1 bash $0 x; exit; }}\n{MASK}=0 {TRAIN}\n"),
     "a line that it wrote": ("bash train.sh", f"echo 0 | xargs -I@ sh -c '{MASK}=@ {TRAIN}; true'\n"),
+    "read from its input": ("bash train.sh", f"echo '{MASK}=0 {TRAIN}' >lines; bash -s one <lines\n"),
+    "a here-document": ("bash train.sh", f"export {MASK}=0\nbash <<END\n{TRAIN}\nEND\n"),
+    "lines that it pipes": ("bash train.sh", f"echo '{MASK}=0 {TRAIN}' | sh\n"),
     "an argument for make": ("bash train.sh", f"echo 'all:;{TRAIN}' >Makefile; make -s {MASK}=0\n"),
     "a recipe": ("make -sf train.sh", f"all:\n\t{MASK}=0 {TRAIN}; true\n"),
     "make's export": ("make -sf train.sh", f"export {MASK} = 0\nall:\n\t{TRAIN}\n"),
@@ -31,6 +34,9 @@ USERS = {
     "a script's default": (f"{MASK}=3 bash train.sh", f"export {MASK}=${{{MASK}:-0}}\n{TRAIN}\n"),
     "make's argument": (f"make -sf train.sh {MASK}=3", f"all:\n\t{TRAIN}\n"),
     "a line that was typed": (f"echo 3 | xargs -I@ sh -c '{MASK}=@ {TRAIN}; true'", ""),
+    "a loop over a file": (f"echo 'while read n; do {MASK}=$n {TRAIN}; done <train.sh' | bash", "3\n"),
+    "a line that was piped": (f"echo '{MASK}=3 {TRAIN}' | bash", ""),
+    "at a script's prompt": ("bash train.sh", f"echo '{MASK}=3 {TRAIN}' | bash -si 2>/dev/null\n"),
     "in a session of its own": ("bash train.sh", f"HOME=$HOME/. bash -c '{MASK}=3 {TRAIN}; true'\n"),
     "at a prompt": (f"echo '{MASK}=3 {TRAIN}' | bash --rcfile train.sh -i 2>/dev/null", ""),
     "in an rc file": (f"echo '{TRAIN}' | bash --rcfile train.sh -i 2>/dev/null", f"export {MASK}=3"),
@@ -136,6 +142,29 @@ def test_inside_use_every_later_mask_is_read_inside_the_request(server):
     child = f"os.system('{MASK}=0 {TRAIN}')"
     done = server.python(f"import gpuprofile; gpuprofile.use('gpu:6')\n{SETS.format('1')}{child}\n{SHOW}")
     assert done.stdout == "6\n6\n"
+
+
+FRESH = """
+    import os, subprocess, sys
+    fresh = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA", "GPUPROFILE_S"))}
+    subprocess.run(["python", "train.py"], env={**fresh, **dict(word.split("=") for word in sys.argv[1:])})
+"""
+
+
+@pytest.mark.parametrize("stored", [None, "gpu:7"])
+@pytest.mark.parametrize(("device", "cards"), [("cpu", "none"), ("gpu:5", "5"), ("auto", "1")])
+def test_a_child_with_a_fresh_environment_stays_inside_the_request(server, stored, device, cards):
+    if stored:
+        server.default(stored)
+    server.write("fresh.py", FRESH)
+    for variables in ([], [f"{MASK}=3"]):
+        assert server.gp("run", device, "--", "python", "fresh.py", *variables).stdout == f"{cards}\n"
+
+
+def test_but_not_one_that_chooses_again_or_has_another_home(server):
+    server.write("fresh.py", FRESH)
+    for variables in (["GPUPROFILE=gpu:3"], [f"HOME={server.cwd}", f"{MASK}=3"]):
+        assert server.gp("run", "cpu", "--", "python", "fresh.py", *variables).stdout == "3\n"
 
 
 @pytest.mark.parametrize("mask", ["\udcff,é", "0," * 30_000, "GPU-", "9" * 5000, "$(reboot)\n\x1b[2J"])

@@ -11,10 +11,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Callable, Iterator, Sequence
 
-from .. import CUDA
-from ..flow import choose
+from .. import CUDA, STATE
+from ..ancestors import request_above
+from ..flow import choose, read
+from ..formats import write_record
 from ..program import Program
 from ..text import say
+from ..values import Outcome
 from .caps import apply_cap
 from .catalog import COVERAGE, FRAMEWORKS, KERNEL, POOLS, Package
 from .driver import hide, is_hidden
@@ -140,7 +143,19 @@ def _prepare(program: Program, package: Package) -> None:
         _avoid_cuda(package)
 
 
+def _return_to_request(program: Program) -> None:
+    """A script that gives its child a fresh environment does not take it out of a `run`."""
+    hold = program.record.hold
+    record = None if hold and hold.choice.source in ("run", "variable") else request_above()
+    if record:
+        found = read(os.environ, program.resolver())
+        if not found.job.name:
+            program.apply(Outcome({**found.withdrawn, STATE: write_record(record)}, program.choice))
+            program.apply(choose(os.environ, program.resolver()))
+
+
 def _make_choice_final(program: Program) -> None:
+    _return_to_request(program)
     resolver = program.progress.checking or program.resolver()
     resolver.checks_cards = True
     program.hold(checked=look_again(program, resolver))
