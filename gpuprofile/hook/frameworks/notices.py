@@ -20,7 +20,10 @@ from .usage import torch_has_other_gpu
 from .watcher import wrap_seam
 
 # What frameworks say when they have no card, and when they lack the one that was named.
-NO_CARD = r"(?i)(?<![a-z/])(cuda|cudnn|gpus?(?![a-z])|nvidia|nccl|mps\b|triton)|on (the )?.?CPU|for '(Half|BFloat16)'"
+NO_CARD = (
+    r"(?i)(?<![a-z/])(cuda|cudnn|gpus?(?![a-z])|nvidia|nccl|mps\b|triton)|on (the )?.?CPU|for '(Half|BFloat16)'"
+    "|device index must not be negative"
+)
 NO_SUCH_CARD = r"(?i)invalid device (ordinal|id)|duplicate gpu|device_count\(\) is|unknown device"
 # These errors say little, so their line of code is read.
 TERSE = (IndexError, AssertionError, ZeroDivisionError)

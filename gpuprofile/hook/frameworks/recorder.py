@@ -14,7 +14,7 @@ from ..program import Program
 from ..runs.entries import RunEntry
 from ..text import say
 from .catalog import Package
-from .usage import ON_CPU, UNKNOWN, DeviceUse, device_use
+from .usage import ON_CPU, RESETS, UNKNOWN, DeviceUse, device_use
 from .watcher import wrap_seam
 
 
@@ -62,6 +62,7 @@ class Recorder:
         self.entry = _entry_of(program)
         self.packages: dict[str, Package] = {}
         self._ended_with: tuple[int, DeviceUse] | None = None  # by process, since a fork inherits it
+        self._peaks: dict[int, int] = {}  # likewise, from before the program reset its statistics
 
     def imported(self, package: Package) -> None:
         """Write a line that stands if the process is killed."""
@@ -73,9 +74,26 @@ class Recorder:
                 "multiprocessing.connection:_ConnectionBase.send_bytes",
                 partial(self._in_worker, "PoolWorker"),
             )
+        if package.name not in self.packages:
+            for seam in RESETS.get(package.name, ()):
+                wrap_seam(seam, partial(self._keep_peak, package))
+            if package.name == "torch":
+                wrap_seam("torch._C:_cuda_init", self._start_cuda)
         self.packages[package.name] = package
         if os.getpid() == self.pid:
             self._write(next(iter(self.packages)), UNKNOWN)
+
+    def _start_cuda(self, start: Callable[[], Any]) -> Any:
+        """A fork that is killed from now on may have used a card."""
+        if os.getpid() != self.pid:
+            with suppress(Exception):
+                self.pid = os.getpid()
+                self._write("torch", UNKNOWN)
+        return start()
+
+    def _keep_peak(self, package: Package, reset: Callable[[], Any]) -> Any:
+        self._peaks[os.getpid()] = max(self._peaks.get(os.getpid(), 0), device_use([package])[1].peak)
+        return reset()
 
     def _in_worker(self, kind: str, call: Callable[[], Any]) -> Any:
         process = worker_process()
@@ -104,7 +122,7 @@ class Recorder:
             ended=ended,
             used=use.used,
             cards=",".join(use.uuids),
-            peak=use.peak,
+            peak=max(use.peak, self._peaks.get(os.getpid(), 0)),
         )
 
     def say_once(self, topic: str, message: Callable[[], str]) -> None:

@@ -10,6 +10,11 @@ from .catalog import Package
 from .driver import has_started, is_loaded, open_cards, uuid_of
 
 TENSORFLOW_SCRATCH = 1280  # the bytes that it takes on each card as it starts, whatever it is asked to do
+# After these, a framework has forgotten its peak.
+RESETS = {
+    "torch": ("torch._C:_cuda_resetPeakMemoryStats", "torch._C:_accelerator_resetPeakStats"),
+    "tensorflow": ("tensorflow.python.eager.context:Context.reset_memory_stats",),
+}
 
 
 class DeviceUse(Value):

@@ -4,6 +4,7 @@ It prints the traceback of each case that fails, and the names of the others.
 """
 
 import copy
+import enum
 import io
 import pickle
 import sys
@@ -77,6 +78,21 @@ def case_tensors_and_layers():
     here(nn.LSTM(1, 1).cuda().weight_ih_l0, torch.fft.fftfreq(2, device="cuda"))
     here(nn.utils.rnn.pack_sequence([x]).cuda().data, x.to(x.double()), x.to(torch.int8))
     assert torch.ones(1, 2, 2, 2).cuda(memory_format=torch.channels_last).stride() == (8, 1, 4, 2)
+
+
+def case_devices_that_come_from_elsewhere():
+    x, from_enum = torch.ones(2).cuda(), enum.Enum("Device", {"GPU": "cuda:1"}, type=str).GPU
+    for device in (from_enum, enum.IntEnum("Card", "ONE").ONE, x.get_device()):
+        here(x.to(device), torch.zeros(1, device=device), nn.Linear(1, 1).to(device).weight)
+    assert torch.nested.as_nested_tensor([x], device="cuda:1").device == CPU
+
+
+def case_an_optimizer_for_graphs():
+    layer = nn.Linear(1, 1).cuda()
+    layer(torch.ones(1)).backward()
+    bias = layer.bias.item()
+    torch.optim.Adam(layer.parameters(), capturable=True).step()
+    assert layer.bias.item() < bias
 
 
 def case_lazy_layers():
@@ -158,7 +174,7 @@ def case_mixed_precision():
 
 def case_streams_events_and_statistics():
     torch.cuda.set_device("cuda:1")
-    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.reset_peak_memory_stats(), torch.cuda.memory.reset_peak_memory_stats()
     start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(True), torch.cuda.Stream()
     start.record()
     with torch.cuda.device(1), torch.cuda.device(CPU), torch.cuda.stream(stream):
@@ -184,8 +200,9 @@ def case_nccl():
     options = {"device_id": torch.device("cuda:0")} if VERSION >= (2, 3) else {}
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1, **options)
-    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1).cuda(0), device_ids=[0], output_device=0)
-    model(torch.ones(1, 2).cuda()).sum().backward()
+    model = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(nn.Linear(2, 1), nn.BatchNorm1d(1)))
+    model = nn.parallel.DistributedDataParallel(model.cuda(0), device_ids=[0], output_device=0)
+    model(torch.ones(2, 2).cuda()).sum().backward()
     torch.distributed.barrier(device_ids=[0])
     assert torch.distributed.get_backend(torch.distributed.new_group([0], backend="nccl")) == "gloo"
     torch.distributed.destroy_process_group()

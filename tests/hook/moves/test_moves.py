@@ -84,6 +84,9 @@ def test_under_cards_a_number_beyond_them_goes_to_one_of_them(host):
         torch.cuda.set_device(7)
         print(torch.cuda.current_device(), torch.empty({40 * MIB}, dtype=torch.uint8, device="cuda").device)
         print(*torch.nn.DataParallel(torch.nn.Identity(), device_ids=range(8)).device_ids)
+        torch.cuda.set_rng_state(torch.cuda.get_rng_state(7), 7)
+        torch.accelerator.synchronize(7)
+        torch.cuda.empty_cache(), torch.cuda.reset_peak_memory_stats(7)
     """
     done = script(host, code)
     assert done.stdout.splitlines() == ["cuda:1 cuda:0", "cuda:1 cuda:1", "1 cuda:1", "0 1"]
@@ -99,6 +102,24 @@ class TestOnOneTorch:
         host.default("gpu:2", 'memory = "1GiB"')
         done = script(host, "import torch; torch.empty(2**30, device='cuda')", status=1)
         assert ("OutOfMemoryError" in done.stderr, last(host, "used", "cards")) == (True, [("gpu", [2])])
+
+    def test_a_fork_that_is_killed_on_the_card_is_not_taken_for_a_run_on_the_cpu(self, host):
+        host.default("gpu:2")
+        code = """
+            import multiprocessing, time, torch
+
+            def work():
+                tensor = torch.empty(9, device="cuda")
+                is_there.set()
+                time.sleep(600)
+
+            forks = multiprocessing.get_context("fork")
+            is_there, worker = forks.Event(), forks.Process(target=work, daemon=True)
+            worker.start()
+            assert is_there.wait(100)
+        """
+        script(host, code)
+        assert last(host, "used") == [(None,)]
 
     def test_a_checkpoint_of_card_7_loads_under_one_card_but_a_second_rank_has_none(self, host):
         host.default("gpu:2")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from functools import partial, wraps
+from numbers import Integral
 from typing import Any, Callable, Container
 
 from ..watcher import Arguments, after_import, edit_arguments, loaded, put_in_place, wrap
@@ -30,17 +31,20 @@ FACTORIES = {
 # These take it as their first argument too.
 METHODS = {
     "torch:Tensor": "to cuda",
-    "torch:UntypedStorage": "cuda",
+    "torch:UntypedStorage": "to cuda",
     "torch.nn:Module": "to",
 }
 NEW_METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
 # Each function of theirs that takes a device reads it with `_get_device_index`.
-INDEX_READERS = ("torch.cuda", "torch.cuda.memory", "torch.cuda._utils")
+INDEX_READERS = "torch.cuda torch.cuda.memory torch.cuda._utils torch.accelerator torch.accelerator.memory"
 # Functions written in Python, and their parameters that hold a device or a list of devices.
 PARAMETERS = {
     "torch.serialization:default_restore_location": ["location"],
     "torch.jit._serialization:validate_map_location": ["map_location"],
     "torch.utils._device:DeviceContext.__init__": ["device"],
+    "torch.cuda:get_rng_state": ["device"],
+    "torch.cuda:set_rng_state": ["device"],
+    "torch.nested:as_nested_tensor": ["device"],
     "torch.nn.parallel:DataParallel.__init__": ["device_ids", "output_device"],
     "torch.nn.parallel:data_parallel": ["device_ids", "output_device"],
     "torch.nn.parallel:DistributedDataParallel.__init__": ["device_ids", "output_device"],
@@ -59,7 +63,9 @@ class TorchPlaces:
     def place(self, device: Any) -> Any:
         """Anything that is no device comes back as it is."""
         if type(device) not in self.spellings:
-            return device
+            if type(device) is bool or not isinstance(device, (str, Integral)):
+                return device
+            device = str.__str__(device) if isinstance(device, str) else int(device)  # NumPy's, or an enum's
         if device not in self.known:
             self.known[device] = self._work_out(device)
             if self.known[device] is device:
@@ -77,6 +83,8 @@ class TorchPlaces:
         return self.destination.is_cpu
 
     def _work_out(self, device: Any) -> Any:
+        if device == -1 and self.destination.is_cpu:  # what `get_device()` gives of a tensor that was moved
+            return self.torch.device("cpu")
         name = f"cuda:{device}" if isinstance(device, int) else str(device)
         asked = re.fullmatch(r"(cuda|mps)(?::([0-9]{1,9}))?", name)
         if not asked:
@@ -201,7 +209,7 @@ def _wrap_indices(places: TorchPlaces) -> None:
             return -1  # which selects nothing
         return read.func(device, *read.args[1:], **read.keywords)
 
-    for module in INDEX_READERS:
+    for module in INDEX_READERS.split():
         wrap(loaded(module), "_get_device_index", read_index)
 
 

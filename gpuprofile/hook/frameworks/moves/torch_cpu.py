@@ -90,6 +90,7 @@ RESULTS: dict[str, dict[str, Callable[[], object]]] = {
         "initial_seed": lambda: loaded("torch").initial_seed(),
         "nvtx.range_push nvtx.range_pop nvtx.mark": _nothing,
     },
+    "torch.cuda.memory": {"reset_peak_memory_stats": _nothing, "mem_get_info": _host_memory},
     "torch.mps": {
         "synchronize empty_cache set_per_process_memory_fraction": _nothing,
         "current_allocated_memory driver_allocated_memory": lambda: 0,
@@ -209,6 +210,11 @@ def _edit_calls(places: TorchPlaces) -> None:
                 places.destination.announce("NCCL", "Gloo")
                 given.update(backend="gloo", pg_options=None)
 
+    def uncaptured(given: Arguments) -> None:
+        if given["defaults"].get("capturable") and places.is_cpu():
+            given["defaults"]["capturable"] = False
+
+    edit_arguments("torch.optim.optimizer:Optimizer.__init__", uncaptured)
     edit_arguments("torch.amp.autocast_mode:autocast.__init__", autocast)
     edit_arguments("torch.amp.grad_scaler:GradScaler.__init__", scaler)
     edit_arguments("torch.jit._serialization:validate_map_location", loading)
@@ -227,7 +233,27 @@ def _run_unsplit(places: TorchPlaces) -> None:
     )
 
 
+def _normalise_alone(places: TorchPlaces) -> None:
+    """SyncBatchNorm refuses a CPU. Plain batch norm gives the same numbers only where there is one rank."""
+    group, layer = places.torch.distributed, places.torch.nn.SyncBatchNorm
+    convert = layer.convert_sync_batchnorm.__func__
+
+    @wraps(convert)
+    def convert_if_needed(kind: type, module: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_alone = places.destination.is_cpu and group.is_initialized() and group.get_world_size() == 1
+        return module if is_alone else convert(kind, module, *arguments, **keywords)
+
+    layer.convert_sync_batchnorm = classmethod(convert_if_needed)
+
+
 def stand_in_for_cuda(places: TorchPlaces) -> None:
-    for step in (_answer_for_cuda, _keep_tensors_here, _replace_tensor_types, _edit_calls, _run_unsplit):
+    for step in (
+        _answer_for_cuda,
+        _keep_tensors_here,
+        _replace_tensor_types,
+        _edit_calls,
+        _run_unsplit,
+        _normalise_alone,
+    ):
         with suppress(Exception):  # what this version does otherwise stays as it is
             step(places)
