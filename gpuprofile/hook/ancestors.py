@@ -21,6 +21,7 @@ WRAPPERS = ("time", "timeout", "xargs", "flock", "parallel")
 OPTIONS_WITH_VALUES = ("--rcfile", "--init-file", "--init-command", "-C")
 BASH_SCRIPT_DESCRIPTOR = 255
 MOST_ANCESTORS = 200
+UNREADABLE = (OSError, ValueError, IndexError)
 
 
 def parent_and_birth(pid: int) -> tuple[int, int]:
@@ -113,22 +114,34 @@ def set_by_a_script(masks: Mapping[str, str]) -> bool:
             if not process.has_foreign_mask:
                 return True
             child = process  # it has replaced a mask, which may have been the user's
-    except (OSError, ValueError, IndexError):
+    except UNREADABLE:
         pass
     return False
 
 
 def request_above() -> Record | None:
     """The record of the `run` that this process is inside, though whoever started it has left that variable out."""
+    record, may_have_ended = None, False
     try:
         for process in _line_of_descent():
-            hold = process.record.hold
             if os.environ.get("HOME", process.home) != process.home:
                 break  # a session in another home has choices of its own
-            if process.runs in ("prompt", "input") and not (hold and hold.pid == process.pid):
-                break  # so has a terminal that has outlived its job, as in tmux
-            if hold and hold.choice.source == "run":
-                return None if process.record.job else process.record
-    except (OSError, ValueError, IndexError):
+            may_have_ended |= process.runs in ("prompt", "input")  # a terminal outlives its job, as in tmux
+            if not record and process.record.hold and process.record.hold.choice.source == "run":
+                record = process.record
+            if record and record.hold and (record.hold.pid == process.pid or not may_have_ended):
+                return None if record.job else record
+    except UNREADABLE:
         pass
     return None
+
+
+def is_in_a_script(head: int) -> bool:
+    """Whether a shell script or a Makefile runs between this process and its ancestor `head`."""
+    try:
+        for process in _line_of_descent():
+            if process.runs == "script" or process.pid == head:
+                return process.runs == "script"
+    except UNREADABLE:
+        pass
+    return False

@@ -161,6 +161,11 @@ def test_a_child_with_a_fresh_environment_stays_inside_the_request(server, store
         assert server.gp("run", device, "--", "python", "fresh.py", *variables).stdout == f"{cards}\n"
 
 
+def test_also_behind_a_shell_that_reads_a_pipe(server):
+    server.write("fresh.py", FRESH.replace('["python", "train.py"]', f'"bash", input=b"{TRAIN}; true"'))
+    assert server.gp("run", "cpu", "--", "python", "fresh.py").stdout == "none\n"
+
+
 def test_but_not_one_that_chooses_again_or_has_another_home(server):
     server.write("fresh.py", FRESH)
     for variables in (["GPUPROFILE=gpu:3"], [f"HOME={server.cwd}", f"{MASK}=3"]):

@@ -24,7 +24,7 @@ EVERY_WAY = """
         deploy:
           resources: {reservations: {devices: [{driver: cdi, device_ids: [nvidia.com/gpu=all], capabilities: [gpu]}]}}
       gpus: {image: i, gpus: all}
-      gpus_list: {image: i, gpus: [{driver: nvidia, count: 2}], environment: [CUDA_VISIBLE_DEVICES=3]}
+      gpus_list: {image: i, gpus: [{driver: nvidia, count: 2}], environment: ["CUDA_VISIBLE_DEVICES=2,3"]}
       runtime: {image: i, runtime: nvidia}
       variable: {image: i, environment: {NVIDIA_VISIBLE_DEVICES: all}}
       cdi: {image: i, devices: [nvidia.com/gpu=0, /dev/fuse]}
@@ -142,3 +142,46 @@ def test_a_service_that_cannot_be_handed_its_card_starts_only_if_there_is_no_oth
     add_amd(compose, 2, 4)
     done = compose.gp("run", "gpu:0", "--", "docker", "compose", "up", "-d", status=125)
     assert ("only NVIDIA cards" in done.stderr, engine.created) == (True, [])
+
+
+@pytest.mark.parametrize(("device", "cards"), [("gpu:0,1", [0, 1]), ("gpu:2,5", [2, 5])])
+def test_services_with_different_masks_keep_apart(compose, device, cards):
+    services = (f"  s{n}: {{image: i, gpus: all, environment: [{MASK}={n}]}}\n" for n in (0, 1))
+    compose.write("compose.yaml", "services:\n" + "".join(services))
+    found = [(requested(one), one["environment"]) for one in model(compose, device)["services"].values()]
+    assert found == [([compose.uuid(card)], {MASK: "0"}) for card in cards]
+
+
+def test_a_mask_after_run_does_not_beat_the_choice(compose, engine):
+    compose.write("compose.yaml", TRAINER.replace("gpus: all", "runtime: nvidia"))
+    for device in ("cpu", "gpu:5"):
+        line = f"docker compose run -d -e {GIVEN}=0 -e A=b --env={MASK}=3 train python -e {MASK}=9"
+        compose.gp("run", device, "--", *line.split())
+    assert [set(one["Env"]) for one in engine.created] == [
+        {"A=b", f"{GIVEN}=void", f"{MASK}=-1"},
+        {"A=b", f"{GIVEN}={compose.uuid(5)}", f"{MASK}=0"},
+    ]
+    assert engine.created[0]["Cmd"] == ["python", "-e", f"{MASK}=9"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["-f <(cat app.yaml) --env-file=<(echo TAG=2)", "--env-file <(echo TAG=2) -f /dev/stdin <app.yaml"],
+)
+def test_files_may_come_through_pipes(compose, options):
+    compose.write("app.yaml", TRAINER.replace("image: i", 'image: "i:${TAG}"'))
+    compose.write("start.sh", f"docker compose {options} config --format json")
+    train = json.loads(compose.gp("run", "gpu:5", "--", "bash", "start.sh").stdout)["services"]["train"]
+    assert (train["image"], requested(train)) == ("i:2", [compose.uuid(5)])
+
+
+def test_the_copy_keeps_limits_of_zero_and_the_env_file_of_a_folder_above(compose, engine):
+    limits = "ulimits: {core: 0, memlock: {soft: 0, hard: -1}, nofile: 99}"
+    compose.write("compose.yaml", TRAINER.replace("gpus", f"{limits}, gpus"))
+    compose.write(".env", "COMPOSE_PROJECT_NAME=app\n")
+    compose.write("below/.keep", "")
+    compose.gp("run", "gpu:5", "--", "docker", "compose", "run", "-d", "train", cwd="below")
+    [made] = engine.created
+    limits = {one["Name"]: (one["Soft"], one["Hard"]) for one in made["HostConfig"]["Ulimits"]}
+    assert limits == {"core": (0, 0), "memlock": (0, -1), "nofile": (99, 99)}
+    assert made["Labels"]["com.docker.compose.project.working_dir"] == str(compose.cwd)

@@ -105,15 +105,36 @@ def test_any_other_way_to_pick_cards_is_refused_with_the_reason_before_any_wait(
     assert (done.stdout, "container" in done.stderr, "try: leave it out" in done.stderr) == ("", True, True)
 
 
-@pytest.mark.parametrize("line", ["docker run -itd image", "sh start.sh"])
+@pytest.mark.parametrize("line", ["docker run -itd image", "sh start.sh", "sh in_two_steps.sh"])
 def test_a_detached_container_keeps_its_claim_until_it_ends(server, engine, line):
     server.write("start.sh", "id=$(docker run --detach --gpus all image) && echo $id")
+    server.write("in_two_steps.sh", "docker start $(docker create --gpus all image)")
     engine.may_end.clear()
     done = server.gp("run", "auto", "--", *line.split())
     assert (done.stdout.strip(), done.stderr, claimed(server)) == (engine.describe(0)["Id"], "", [2])
     eventually(lambda: "container 0c0c0c0c0c0c" in server.gp("devices", "--json").stdout)
     engine.may_end.set()
     eventually(lambda: claimed(server) == [])
+
+
+def test_starting_a_container_that_has_no_card_keeps_no_claim(server, engine):
+    server.write("start.sh", "docker start $(docker create database)")
+    engine.may_end.clear()
+    server.gp("run", "auto", "--", "sh", "start.sh")
+    assert (len(engine.created), claimed(server)) == (1, [])
+
+
+def test_a_script_is_no_typed_line_because_that_line_names_docker_too(server, engine):
+    server.write("start.sh", "docker run database\ndocker run --gpus device=0 image\n")
+    server.gp("run", "gpu:5", "--", "sh", "-c", "docker run typed; sh start.sh; docker run typed")
+    assert engine.device_ids() == [[server.uuid(5)], [], [server.uuid(5)], [server.uuid(5)]]
+
+
+@pytest.mark.parametrize("option", ["--env {}", "--env={}", "--env A=1,{},B=2"])
+def test_a_mask_for_apptainers_own_env_is_read_inside_the_choice(server, option):
+    server.write(server.bin / "apptainer", '#!/bin/sh\necho "$@"').chmod(0o755)
+    given, kept = (f"exec {option.format(f'{MASK}={mask}')} image.sif" for mask in ("0,1", "5,7"))
+    assert handed(server, "gpu:5,7", f"apptainer {given}") == kept.split()
 
 
 def test_a_sweep_does_not_give_a_detached_containers_card_to_its_next_job(server, engine):
@@ -136,10 +157,11 @@ def test_a_sweep_does_not_give_a_detached_containers_card_to_its_next_job(server
         ("docker run --gpus device=5 image", [5], {}),
         ('docker run --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"" image', [2, 5], {}),
         (f"docker run --gpus all -e {MASK} image", [2, 5], {MASK: "0,1"}),
+        (f"docker run --gpus all -e {MASK}=1 image", [5], {MASK: "0"}),
         (f"{MASK}=5 docker run --gpus all image", [5], {}),
         ("docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=0 image", [2, 5], {GIVEN: "{2},{5}"}),
         ("docker run --privileged --gpus all image", [2, 5], {MASK: "{2},{5}"}),
-        (f"echo ' {MASK}=3' >vars; docker run --gpus all --env-file vars image", [2, 5], {MASK: "0,1"}),
+        (f"echo ' {MASK}=3' >vars; docker run --gpus all --env-file vars image", [2], {MASK: "0"}),
         ("echo NVIDIA_VISIBLE_DEVICES=5 >vars; docker run --env-file=vars image", [5], {GIVEN: "{5}"}),
         ("docker run database", [], {GIVEN: "{2},{5}"}),
         ("gpuprofile run gpu:5 -- docker run image", [5], {}),

@@ -196,6 +196,10 @@ def test_run_starts_nothing_in_a_tmux_server_that_has_other_cards(server):
     try:
         assert server.gp(*new).stderr == ""
         assert "on that server's cards" in server.gp(*new, status=125).stderr
+        server.write("start.sh", "for n in 1 2; do tmux -S socket new -d 'sleep 600'; done")
+        for line in (["sh", "start.sh"], ["sh", "-c", "tmux -S socket new -d true"]):
+            server.gp("run", "auto", "--", *line, status=125)
+        server.gp("run", "auto", "--", "sh", "-c", "echo tmux new; tmux -S socket ls")
         assert len(server.run(*tmux, "list-sessions").stdout.splitlines()) == 1
         server.gp("run", "unmanaged", *new[2:])
     finally:

@@ -53,7 +53,10 @@ class Handler(BaseHTTPRequestHandler):
             self._answer([] if self.server.may_end.is_set() else containers)
         elif "/containers/" in path:
             found = next(one for one in containers if one["Id"][:12] in path)
-            self._answer({**found, "Name": "/c", "State": {"Status": "running"}, "Config": {}})
+            asked = self.server.created[containers.index(found)]["HostConfig"]
+            self._answer(
+                {**found, "Name": "/c", "State": {"Status": "running"}, "Config": {}, "HostConfig": asked}
+            )
         else:
             self._answer([] if path.endswith(("/networks", "/images/json")) else {"ApiVersion": "1.44"})
 

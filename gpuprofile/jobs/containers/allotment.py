@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuprofile.hardware import sysfs
 from gpuprofile.hardware.cards import Card
 from gpuprofile.hook import CUDA
+from gpuprofile.hook.rules.strict import inside
 from gpuprofile.hook.text import say
 from gpuprofile.selection.situation import selector_for
 from gpuprofile.system.files import listing, read, rooted
@@ -39,6 +40,16 @@ class Allotment(NamedTuple):
         if len(found) < len(set(named)):
             say(f"{asker} asks for card {','.join(named)}, and gets {selector_for(list(self.cards))} instead")
             return self
+        return self._replace(cards=found or self.cards)
+
+    def under(self, mask: str | None, asker: str) -> "Allotment":
+        """A container's own mask is read inside the choice, so that two with different masks keep apart."""
+        cards = {str(card.index if card.instance is None else card.uuid): card for card in self.cards}
+        kept = inside(mask, ",".join(cards), ",".join(self.uuids))
+        cards |= dict(zip(self.uuids, self.cards, strict=True))
+        found = [cards[name] for name in map(str.strip, kept.split(",")) if name in cards]
+        if mask not in (None, kept) and 0 < len(found) < len(self.cards):
+            say(f"{asker} sets {CUDA}={mask}, and gets {selector_for(found)}")
         return self._replace(cards=found or self.cards)
 
     def by_cdi(self) -> tuple[list[str], bool]:

@@ -5,23 +5,35 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from gpuprofile.errors import UnavailableError
+from gpuprofile.hook import CUDA
 from gpuprofile.hook.text import say
 from gpuprofile.jobs.containers.allotment import CDI_KIND, GIVEN, NOTHING, Allotment, shows_every_card
-from gpuprofile.jobs.containers.calls import EngineCall, without
+from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, without
 
 Fields = dict[str, Any]
+
+USUAL_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+RUN_SWITCHES = (
+    "d i t q P T build detach dry-run interactive no-deps no-tty no-TTY quiet quiet-build quiet-pull remove-orphans"
+    " rm service-ports tty use-aliases"
+)
 
 
 class Project:
     """Exits with Compose's own error if the files cannot be read. `model` is empty under a Compose before 2."""
 
-    def __init__(self, call: EngineCall) -> None:
-        self.call = call
+    def __init__(self, call: EngineCall, folder: Path) -> None:
+        """The private `folder` is for copies."""
+        self._folder = folder
         self._files = [option for option in call.options or () if option.name in ("f", "file")]
-        self._input = sys.stdin.buffer.read() if any(file.value == "-" for file in self._files) else b""
+        self.call = _without_pipes(call, folder)
+        self._has_pipes = self.call != call
+        is_given = any(option.name == "project-directory" for option in call.options or ())
+        self._home = [] if is_given else ["--project-directory", _project_folder(self._files)]
         self._warnings = b""  # such as of a variable that is not set
         self.model = self._read_model()
         if self.model:
@@ -32,11 +44,12 @@ class Project:
             self.model = {**whole, "services": whole["services"] | active}
         else:
             self._check_unread()
+        self._tail = self._take_in_masks()
         self.asking = {name: one for name, one in self.model.get("services", {}).items() if _asks(one)}
 
     def _ask(self, *words: str) -> subprocess.CompletedProcess[bytes]:
-        command = [*self.call.words[: self.call.verb_at], *words]
-        return subprocess.run(command, input=self._input, capture_output=True)
+        command = [*self.call.words[: self.call.verb_at], *(self._home if self._has_pipes else ()), *words]
+        return subprocess.run(command, input=b"", capture_output=True)
 
     def _read_model(self, *options: str) -> Fields:
         answer = self._ask(*options, "config", "--format", "json")
@@ -52,29 +65,49 @@ class Project:
             sys.stderr.buffer.write(answer.stderr)
             sys.exit(answer.returncode)
         cannot = f"this {self.call.client} cannot print its files as JSON, so no service can be given cards"
-        if self._input or re.search(rb"(?i)gpu|nvidia", answer.stdout):
+        if self._has_pipes or re.search(rb"(?i)gpu|nvidia", answer.stdout):
             raise UnavailableError(cannot, hint="Docker Compose 2 or later, or gpuprofile run unmanaged")
         say(cannot)
 
+    def _take_in_masks(self) -> list[str]:
+        """Those of `run -e` would beat the copy, so they move into it. The result is the verb and what is left."""
+        words, at = self.call.words, self.call.verb_at
+        options = list(read_options(words, at + 1, RUN_SWITCHES)) if self.call.verb == "run" else []
+        masks = [
+            one
+            for one in options
+            if one.name in ("e", "env") and one.value.partition("=")[0] in (GIVEN, CUDA)
+        ]
+        for option in masks:
+            service = self.model.get("services", {}).get("".join(words[options[-1].end :][:1]), {})
+            name, is_given, value = option.value.partition("=")
+            service.setdefault("environment", {})[name] = value if is_given else os.getenv(name)
+        return without(words, masks, at, len(words))
+
     @property
     def needs_copy(self) -> bool:
-        return bool(self.asking or self._input)
+        return bool(self.asking or self._has_pipes)
 
     def give(self, allotment: Allotment) -> None:
         for name, service in self.asking.items():
-            _give(service, allotment.narrowed(_named(service), f"the service {name}"), self.call.is_podman)
+            asker, mask = f"the service {name}", _variables(service).get(CUDA)
+            _give(service, allotment.narrowed(_named(service), asker).under(mask, asker), self.call.is_podman)
 
-    def command(self, folder: str) -> list[str]:
-        """The user's command, on a copy of the model that is put in this folder."""
+    def command(self) -> list[str]:
+        """The user's command, on a copy of the model."""
         os.write(2, self._warnings)  # the copy gives no cause for them
-        path = os.path.join(folder, "compose.json")
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump(self.model, file, ensure_ascii=False)
-        options = ["--file", path]
-        if not any(option.name == "project-directory" for option in self.call.options or ()):
-            first = self._files[0].value if self._files else ""
-            options += ["--project-directory", os.path.abspath(os.path.dirname(first))]
-        return [*self._head(), *options, *self.call.words[self.call.verb_at :]]
+        for service in self.model[
+            "services"
+        ].values():  # Compose prints a limit without its zeros, and refuses that
+            for limits in (service.get("ulimits", {}), service.get("build", {}).get("ulimits", {})):
+                limits |= {
+                    name: {"soft": 0, "hard": 0} | one
+                    for name, one in limits.items()
+                    if isinstance(one, dict)
+                }
+        path = self._folder / "compose.json"
+        path.write_text(json.dumps(self.model, ensure_ascii=False), "utf-8")
+        return [*self._head(), "--file", str(path), *self._home, *self._tail]
 
     def listing(self) -> list[str]:
         """The command that prints the ids of the containers that have cards. It reads no file."""
@@ -83,6 +116,26 @@ class Project:
 
     def _head(self) -> list[str]:
         return without(self.call.words, self._files, 0, self.call.verb_at)
+
+
+def _without_pipes(call: EngineCall, folder: Path) -> EngineCall:
+    """A pipe can be read only once, so Compose is given a copy."""
+    words = list(call.words)
+    for option in call.options or ():
+        is_input = option.value in ("-", "/dev/stdin")
+        if option.name in ("f", "file", "env-file") and (is_input or Path(option.value).is_fifo()):
+            copy = folder / f"piped-{option.start}"
+            copy.write_bytes(sys.stdin.buffer.read() if is_input else Path(option.value).read_bytes())
+            words[option.end - 1] = words[option.end - 1].removesuffix(option.value) + str(copy)
+    return call._replace(words=words)
+
+
+def _project_folder(files: list[EngineOption]) -> str:
+    """That of the first file, as Compose finds it. Its `.env` is there."""
+    listed = os.getenv("COMPOSE_FILE", "").partition(os.getenv("COMPOSE_PATH_SEPARATOR") or os.pathsep)[0]
+    usual = (folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in USUAL_FILES)
+    first = files[0].value if files else listed or next(filter(Path.is_file, usual), "")
+    return os.path.abspath(os.path.dirname(first))
 
 
 def _reservations(service: Fields) -> Fields:

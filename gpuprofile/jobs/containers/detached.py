@@ -27,6 +27,19 @@ def listed_by(listing: Sequence[str]) -> set[str]:
     return ids_in(subprocess.run(listing, input=b"", capture_output=True).stdout)
 
 
+def on_claimed_cards(call: EngineCall) -> set[str]:
+    """The ids of those containers among the call's words that were made with a card of this job's claim."""
+    claimed, names = read_record(os.environ).claim, call.words[call.verb_at + 1 :]
+    if not claimed:
+        return set()
+    question = [*call.engine, "container", "inspect", "--format={{.Id}} {{json .HostConfig}}"]
+    answer = subprocess.run(
+        [*question, *(name for name in names if name[:1] != "-")], input=b"", capture_output=True
+    )
+    lines = os.fsdecode(answer.stdout).splitlines()
+    return {line[:12] for line in lines if any(slot.partition(".")[0] in line for slot in claimed.slots)}
+
+
 def keep_claim(call: EngineCall, ids: set[str], listing: Sequence[str]) -> None:
     """Leaves a process behind for that. `listing` is a command that prints those that still run."""
     if not ids or not read_record(os.environ).claim:

@@ -50,7 +50,8 @@ class ContainerRun:
 
     def with_cards(self, allotment: Allotment, is_typed: bool) -> list[str]:
         """A script's container that asks for no GPU is offered the cards, in a way that needs no NVIDIA toolkit."""
-        call, allotment = self.call, allotment.narrowed(self._named(), f"{self.call.client} {self.call.verb}")
+        call, asker = self.call, f"{self.call.client} {self.call.verb}"
+        allotment = allotment.narrowed(self._named(), asker).under(self._variables.get(CUDA), asker)
         request = [f"--env={GIVEN}={','.join(allotment.uuids)}"] if allotment.cards else []
         sees_others = False
         if allotment.cards and (is_typed or self._asks_engine):
@@ -69,7 +70,7 @@ class ContainerRun:
     def _named(self) -> list[str]:
         named = re.findall(r'device=((?:[\w:-]+(?:,|"|$))+)', self._gpus)
         named += [option.value.partition("=")[2] for option in self._cdi]
-        for text in (",".join(named), self._variables.get(GIVEN, ""), self._variables.get(CUDA, "")):
+        for text in (",".join(named), self._variables.get(GIVEN, "")):
             if text not in ("", "all"):
                 return re.findall(r"[\w:-]+", text)
         return []

@@ -2,22 +2,26 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.hardware.interfaces import VULKAN
 from gpuprofile.hardware.machine import Machine
-from gpuprofile.hook import read_file
+from gpuprofile.hook import CUDA, read_file
+from gpuprofile.hook.ancestors import is_in_a_script
 from gpuprofile.hook.cache import cache_folder, host_file, write_private
 from gpuprofile.hook.formats import read_record
+from gpuprofile.hook.rules.strict import inside
 from gpuprofile.hook.text import say
 from gpuprofile.jobs.containers.allotment import Allotment
 from gpuprofile.jobs.containers.calls import APPTAINERS, EngineCall, read_call
 from gpuprofile.jobs.containers.compose import Project
-from gpuprofile.jobs.containers.detached import ids_in, keep_claim, listed_by
+from gpuprofile.jobs.containers.detached import ids_in, keep_claim, listed_by, on_claimed_cards
 from gpuprofile.jobs.containers.docker import ContainerRun
 from gpuprofile.jobs.containers.stand_ins import ALL_ARE_LISTED, has_cards_to_hand_over, real_path
 from gpuprofile.jobs.launch.keeper import shell_status
@@ -29,21 +33,29 @@ COMPOSE_STARTS = ("up", "run", "scale", "watch")
 COMPOSE_SHOWS = ("create", "config", "convert")
 REUSES = ("exec", "start", "restart")  # a container that has its cards already
 APPTAINER_STARTS = {"exec", "run", "shell", "instance", "test"}
+MASK_IN_A_LIST = re.compile(rf"(?<=\b{CUDA}=)[\w,-]*?(?=,\w+=|[^\w,-]|$)")
 APPTAINER_SWITCHES = {"nvidia": "_NV", "amd": "_ROCM"}  # the variables for --nv and --rocm
 
 
 def main() -> None:
     how, names, *command = sys.argv[2:]
     os.environ["PATH"] = real_path(os.environ)
-    call, hold, is_typed = read_call(command), read_record(os.environ).hold, how == "typed"
+    call, hold = read_call(command), read_record(os.environ).hold
+    head = hold.pid if hold else os.getppid()
+    is_typed = how == "typed" or (how == "line" and not is_in_a_script(head))
     if call and has_cards_to_hand_over(os.environ):
         variables = {name: os.environ[name] for name in names.split("=") if name in os.environ}
         if call.client in APPTAINERS:
-            command = _for_apptainer(call, variables, is_typed, hold.pid if hold else os.getppid())
+            command = _for_apptainer(call, variables, is_typed, head)
         elif call.is_compose and call.verb in (*COMPOSE_STARTS, *COMPOSE_SHOWS):
-            _run_compose(Project(call), variables, is_typed)
+            with tempfile.TemporaryDirectory() as folder:  # private, since the model may have secrets
+                _run_compose(Project(call, Path(folder)), variables, is_typed)
         elif call.makes_one_container:
             command = _for_docker(ContainerRun(call), variables, is_typed)
+        elif call.verb in ("start", "restart") and not call.is_compose and (ids := on_claimed_cards(call)):
+            status, _ = _run(command)
+            keep_claim(call, ids & listed_by([*call.engine, "ps", "-q"]), [*call.engine, "ps", "-q"])
+            sys.exit(status)
         elif call.verb in REUSES and is_typed:
             say(f"{call.client} {call.verb} is not handed the cards: a container keeps its own")
     become(command, os.environ)
@@ -111,8 +123,7 @@ def _run_compose(project: Project, variables: dict[str, str], is_typed: bool) ->
     elif project.model and is_typed:
         say("no service asks for a GPU, so none is handed the cards (try: gpus: all, in the service)")
     if project.needs_copy:
-        with tempfile.TemporaryDirectory() as folder:  # private, since the model may have secrets
-            status, _ = _run(project.command(folder))
+        status, _ = _run(project.command())
         if project.asking and project.call.verb in COMPOSE_STARTS:
             keep_claim(project.call, listed_by(project.listing()), project.listing())
         sys.exit(status)
@@ -135,11 +146,15 @@ def _for_apptainer(call: EngineCall, variables: dict[str, str], is_typed: bool, 
     if not is_typed and read_file(told, True) != str(holder).encode():
         write_private(told, str(holder).encode())
         say(ALL_ARE_LISTED)
+    words = list(call.words)
+    for at in range(1, len(words)):  # its own --env would beat the prefix
+        if CUDA in passed and (words[at - 1] == "--env" or words[at].startswith("--env=")):
+            words[at] = MASK_IN_A_LIST.sub(lambda mask: inside(mask[0], passed[CUDA]), words[at])
     if call.client_at:  # sudo would drop them
         pairs = (f"{name}={value}" for name, value in prefixed.items())
-        return [*call.words[: call.client_at], "env", *pairs, *call.words[call.client_at :]]
+        return [*words[: call.client_at], "env", *pairs, *words[call.client_at :]]
     os.environ.update(prefixed)
-    return call.words
+    return words
 
 
 def _run(command: Sequence[str], stdout: int | None = None) -> tuple[int, bytes]:

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from gpuprofile.hook import MASKS, checksum
 from gpuprofile.hook.cache import cache_folder, write_private
@@ -29,9 +30,9 @@ def has_cards_to_hand_over(environ: Mapping[str, str]) -> bool:
     return any(name in environ and (record.job or environ[name] != record.ours.get(name)) for name in MASKS)
 
 
-def through_engine(variables: Iterable[str], is_typed: bool) -> list[str]:
+def through_engine(variables: Iterable[str], how: Literal["typed", "line", "script"]) -> list[str]:
     """What goes before a client's command line. The `variables` are passed on to the container."""
-    return [launcher(), "_engine", "typed" if is_typed else "script", "=".join(variables)]
+    return [launcher(), "_engine", how, "=".join(variables)]
 
 
 def is_stand_ins_folder(folder: str) -> bool:
@@ -46,13 +47,14 @@ def reach_containers(command: Sequence[str], environ: dict[str, str], variables:
     """Put stand-ins on the PATH, only for the clients that are installed: scripts test for them. Returns notes."""
     path = real_path(environ)
     installed = [client for client in CLIENTS if sys.platform != "win32" and shutil.which(client, path=path)]
-    # In a line of shell, as for `sh -c` or in a sweep, the call is as good as typed.
+    # In a line of shell, as for `sh -c` or in a sweep, the call is as good as typed, unless a script makes it.
     typed = {client for client in installed for word in command if re.search(rf"\b{client}\s", word)}
     is_apptainer = position_of(APPTAINERS, command) is not None or typed.intersection(APPTAINERS)
     notes = [ALL_ARE_LISTED] if is_apptainer else []
     if not installed:
         return notes
-    script = f'#!/bin/sh\nexec {shlex.join(through_engine(variables, bool(typed)))} "${{0##*/}}" "$@"\n'
+    engine = through_engine(variables, "line" if typed else "script")
+    script = f'#!/bin/sh\nexec {shlex.join(engine)} "${{0##*/}}" "$@"\n'
     if not (folder := _write_stand_ins(installed, os.fsencode(script))):
         return [*notes, NOT_REACHED]
     environ["PATH"] = folder + os.pathsep + path

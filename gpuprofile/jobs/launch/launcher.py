@@ -75,7 +75,7 @@ class Launcher:
             _require_a_gpu(outcome.choice, environ)
             self._said.add("required")
         if self._call:
-            command = [*stand_ins.through_engine(self.request.extras, is_typed=True), *command]
+            command = [*stand_ins.through_engine(self.request.extras, "typed"), *command]
         elif self.request.selector.kind != "unmanaged" or outcome.choice.keys:
             environ |= reach_for(command, environ)
         if self._reaches_containers:

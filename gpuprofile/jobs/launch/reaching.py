@@ -22,8 +22,7 @@ _ANOTHER_PYTHON = re.compile(
 
 def reach_for(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
     """Our PYTHONPATH changes what `${PYTHONPATH:-src}` means, so a job whose Pythons are hooked is spared it."""
-    path = environ.get("PATH", os.defpath)
-    text = _with_scripts(command, path)
+    path, text = environ.get("PATH", os.defpath), with_scripts(command, environ)
     named = set(_PYTHON.findall(text)) or {"python" if shutil.which("python", path=path) else "python3"}
     programs = (shutil.which(name, path=path) for name in named)
     if _ANOTHER_PYTHON.search(text) or not all(program and _is_hooked(program) for program in programs):
@@ -32,12 +31,13 @@ def reach_for(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, s
 
 
 def may_start_a_container(command: Sequence[str], environ: Mapping[str, str]) -> bool:
-    text = _with_scripts(command, environ.get("PATH", os.defpath))
+    text = with_scripts(command, environ)
     return bool(re.search(rf"\b({'|'.join(CLIENTS)}|make)(\s|$)", text))
 
 
-def _with_scripts(command: Sequence[str], path: str) -> str:
-    line = " ".join(command)[: 1 << 16]
+def with_scripts(command: Sequence[str], environ: Mapping[str, str]) -> str:
+    """The command as a line, and after it the scripts that it names."""
+    path, line = environ.get("PATH", os.defpath), " ".join(command)[: 1 << 16]
     scripts = (_script(shutil.which(word, path=path) or word) for word in line.split()[:MOST_WORDS])
     return "\n".join([line, *scripts])
 

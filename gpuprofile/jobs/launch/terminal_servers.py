@@ -7,12 +7,21 @@ from collections.abc import Mapping, Sequence
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.jobs.containers.calls import position_of
+from gpuprofile.jobs.launch.reaching import with_scripts
+
+_TMUX_STARTS = re.compile(
+    r"(?m)(?:^|[;&|(]|\b(?:do|then|else)| -\w*c) *(tmux(?: -[LS] \S+)?) (?:new|split|send)"
+)
 
 
 def refuse_running_server(command: Sequence[str], environ: Mapping[str, str]) -> None:
-    if (at := position_of(("tmux", "screen"), command)) is None:
+    if (at := position_of(("tmux", "screen"), command)) is not None:
+        command = command[at:]
+    elif in_a_script := _TMUX_STARTS.search(with_scripts(command, environ)):
+        command = in_a_script[1].split()
+    else:
         return
-    command, name = command[at:], os.path.basename(command[at])
+    name = os.path.basename(command[0])
     if name == "screen":
         attaches = re.search(r"(^| )-[dD]?[rxX]\b", " ".join(command[1:]))
         has_server = bool(attaches or (environ.get("STY") and not re.search(r" -\w*m", " ".join(command))))
