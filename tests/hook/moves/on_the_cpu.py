@@ -286,6 +286,15 @@ def case_functions_keep_their_habits():
         assert pickle.loads(pickle.dumps(function)) is function
 
 
+def case_a_wrong_call_gets_one_error():
+    errors = []
+    try:
+        torch.zeros("two", device="cpu")
+    except TypeError as error:
+        errors.append((str(error).startswith("zeros()"), error.__context__))
+    assert errors == [(True, None)]
+
+
 if __name__ == "__main__":
     for name, case in list(globals().items()):
         if name.startswith("case_"):

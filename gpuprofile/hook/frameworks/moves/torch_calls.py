@@ -109,17 +109,29 @@ class TorchPlaces:
 
 def _factory(places: TorchPlaces, name: str, original: Any) -> Any:
     overrides, staying = places.torch.overrides, places.staying
-    is_overridden, takes_a_tensor = overrides.has_torch_function_unary, name.endswith(("_like", "normal"))
+    is_overridden = overrides.has_torch_function
 
     @wraps(original)
     def factory(*arguments: Any, **keywords: Any) -> Any:
-        if ("device" in keywords and keywords["device"] not in staying) or "pin_memory" in keywords:
-            place_keywords(places, keywords)
-        subject = arguments[0] if takes_a_tensor and arguments else None
-        if is_overridden(subject):  # a mode or a subclass looks the function up as the program knows it
-            return overrides.handle_torch_function(factory, [subject], *arguments, **keywords)
+        # Every step of a training loop comes this way, so a call with nothing to move goes straight on.
         try:
-            return original(*arguments, **keywords) if keywords else original(*arguments)  # which is quicker
+            if arguments and not is_overridden(arguments):
+                if not keywords:
+                    return original(*arguments)
+                stays = "device" not in keywords or keywords["device"] in staying
+                if stays and "pin_memory" not in keywords:
+                    return original(*arguments, **keywords)
+        except TypeError:
+            pass  # a wrong call fails again below
+        return moving(arguments, keywords)
+
+    def moving(arguments: tuple[Any, ...], keywords: Arguments) -> Any:
+        place_keywords(places, keywords)
+        subject = [arguments[0] if arguments and name.endswith(("_like", "normal")) else None]
+        if is_overridden(subject):  # a mode or a subclass looks the function up as the program knows it
+            return overrides.handle_torch_function(factory, subject, *arguments, **keywords)
+        try:
+            return original(*arguments, **keywords)
         except TypeError:
             # Unlike the built-in, this function becomes a method when it is a class's attribute.
             if not any(factory is kept for first in arguments[:1] for kept in _attributes(type(first))):
