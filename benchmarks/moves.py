@@ -11,7 +11,7 @@ from support.install import site_of
 from support.rigs import rig
 from support.world import MASK
 
-PROCESSES = 4
+PROCESSES, GENERATIONS = 4, 4  # a side's at one time, and how often they are replaced
 ON_CPU, ON_CARD, HIDDEN, SHOWN = {"GPUPROFILE": "cpu"}, {"GPUPROFILE": "gpu:0"}, {MASK: "-1"}, {MASK: "0"}
 # A full garbage collection costs 6% of the import. It follows this many young ones, and moves with each object made.
 YOUNG_IN_MIDDLE, YOUNG_IN_FULL, PHASES = 12, 132, 44
@@ -59,8 +59,7 @@ def _pythons(world):
     return world.hooked(rig("torch")), world.unhooked(rig("torch"), "bare")
 
 
-def beside_its_twin(world):
-    hooked, bare = _pythons(world)
+def _steps(world, hooked, bare):
     trainers = {
         "moved": _trainer(world, hooked, "cuda", ON_CPU),
         "unmoved": _trainer(world, hooked, "cpu", ON_CPU),
@@ -70,12 +69,19 @@ def beside_its_twin(world):
     }
     for step in [*trainers.values()] * PROCESSES:  # until all have started
         step()
-    times = in_turns(trainers, 300)
+    times = in_turns(trainers, 200)
+    while world.children:
+        world.children.pop().communicate()
+    return times
+
+
+def beside_its_twin(world):
+    pythons = _pythons(world)
+    generations = [_steps(world, *pythons) for _ in range(at_most(GENERATIONS))]
+    times = {name: [seconds for one in generations for seconds in one[name]] for name in generations[0]}
     yield ratio("a tiny step on cuda, under cpu / its edited twin", times["moved"], times["twin"], 1.10, 1.02)
     yield ratio("  with nothing to move", times["unmoved"], times["twin"], 1.02)
     yield ratio("  with nothing to move, under a card", times["card"], times["card's twin"], 1.02)
-    for child in world.children:
-        child.communicate()
 
 
 def importing(world):
