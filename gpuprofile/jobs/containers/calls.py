@@ -47,6 +47,11 @@ class EngineCall(NamedTuple):
         return "".join(self.words[self.verb_at : self.verb_at + 1])
 
     @property
+    def listing(self) -> list[str]:
+        """The command that prints the ids of the engine's running containers."""
+        return [*self.engine, "ps", "-q"]
+
+    @property
     def is_compose(self) -> bool:
         return self.options is not None
 

@@ -96,15 +96,8 @@ class Project:
     def command(self) -> list[str]:
         """The user's command, on a copy of the model."""
         os.write(2, self._warnings)  # the copy gives no cause for them
-        for service in self.model[
-            "services"
-        ].values():  # Compose prints a limit without its zeros, and refuses that
-            for limits in (service.get("ulimits", {}), service.get("build", {}).get("ulimits", {})):
-                limits |= {
-                    name: {"soft": 0, "hard": 0} | one
-                    for name, one in limits.items()
-                    if isinstance(one, dict)
-                }
+        for service in self.model["services"].values():
+            _restore_zero_limits(service)
         path = self._folder / "compose.json"
         path.write_text(json.dumps(self.model, ensure_ascii=False), "utf-8")
         return [*self._head(), "--file", str(path), *self._home, *self._tail]
@@ -136,6 +129,14 @@ def _project_folder(files: list[EngineOption]) -> str:
     usual = (folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in USUAL_FILES)
     first = files[0].value if files else listed or next(filter(Path.is_file, usual), "")
     return os.path.abspath(os.path.dirname(first))
+
+
+def _restore_zero_limits(service: Fields) -> None:
+    """Compose prints a limit without its zeros, and refuses to read that."""
+    for limits in (service.get("ulimits", {}), service.get("build", {}).get("ulimits", {})):
+        limits |= {
+            name: {"soft": 0, "hard": 0} | one for name, one in limits.items() if isinstance(one, dict)
+        }
 
 
 def _reservations(service: Fields) -> Fields:

@@ -54,7 +54,7 @@ def main() -> None:
             command = _for_docker(ContainerRun(call), variables, is_typed)
         elif call.verb in ("start", "restart") and not call.is_compose and (ids := on_claimed_cards(call)):
             status, _ = _run(command)
-            keep_claim(call, ids & listed_by([*call.engine, "ps", "-q"]), [*call.engine, "ps", "-q"])
+            keep_claim(call, ids & listed_by(call.listing), call.listing)
             sys.exit(status)
         elif call.verb in REUSES and is_typed:
             say(f"{call.client} {call.verb} is not handed the cards: a container keeps its own")
@@ -104,7 +104,7 @@ def _for_docker(container: ContainerRun, variables: dict[str, str], is_typed: bo
     command = container.with_cards(allotment, is_typed)
     if container.is_detached and gets_cards and allotment.cards:
         status, output = _run(command, subprocess.PIPE)
-        keep_claim(call, ids_in(output), [*call.engine, "ps", "-q"])
+        keep_claim(call, ids_in(output), call.listing)
         sys.stdout.buffer.write(output)
         sys.exit(status)
     return command
