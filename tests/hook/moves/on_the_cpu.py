@@ -18,6 +18,7 @@ from torch import nn
 
 warnings.simplefilter("ignore")
 VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+HAS_TORCHSCRIPT = VERSION < (2, 16)
 SPELLINGS = [
     "cuda",
     "cuda:3",
@@ -53,6 +54,13 @@ def saved_on(location, value):
         zipfile.ZipFile(file).read(name) for name in zipfile.ZipFile(file).namelist() if "data.pkl" in name
     )
     return io.BytesIO(file.getvalue())
+
+
+def case_a_trace_whose_devices_are_new():
+    """It comes first. A trace is checked against a second run, which meets devices that are known by then."""
+    if HAS_TORCHSCRIPT:
+        traced = torch.jit.trace(lambda x: x.to("cpu") + torch.ones(1, device=x.device), torch.ones(1))
+        assert traced(torch.ones(1)).item() == 2
 
 
 def case_it_stays_honest():
@@ -218,7 +226,7 @@ def case_fx():
 
 
 def case_torchscript():
-    if VERSION >= (2, 16):  # which has none
+    if not HAS_TORCHSCRIPT:
         return
     scripted, file = torch.jit.script(Padded()).cuda(), io.BytesIO()
     torch.jit.save(scripted, file)
@@ -288,11 +296,20 @@ def case_functions_keep_their_habits():
 
 def case_a_wrong_call_gets_one_error():
     errors = []
-    try:
-        torch.zeros("two", device="cpu")
-    except TypeError as error:
-        errors.append((str(error).startswith("zeros()"), error.__context__))
-    assert errors == [(True, None)]
+    for call in (lambda: torch.zeros("two", device="cpu"), lambda: torch.ones(1).to([0, 1])):
+        try:
+            call()
+        except TypeError as error:
+            errors.append((str(error).partition("(")[0], error.__context__))
+    assert errors == [("zeros", None), ("to", None)]
+
+
+def case_a_call_means_the_same_when_it_is_repeated():
+    x = torch.ones(1)
+    for _ in range(2):
+        made = [x.to(torch.half, copy=True), x.to("cpu", dtype=torch.half), x.to("cuda", torch.half)]
+        assert {(each.device.type, each.dtype) for each in made} == {("cpu", torch.half)}
+        assert (x.to("cpu") is x, x.to("cpu", copy=True) is x) == (True, False)
 
 
 if __name__ == "__main__":

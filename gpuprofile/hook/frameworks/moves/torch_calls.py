@@ -2,6 +2,8 @@
 
 A TorchFunctionMode would see them all, but it holds in one thread only and nearly doubles the time of a
 small step. So each is wrapped, and the parts of PyTorch that know a function by its identity are told.
+
+A wrapper calls PyTorch from one line: `torch.jit.trace` runs a model twice, and fails if the lines differ.
 """
 
 from __future__ import annotations
@@ -10,11 +12,11 @@ import re
 from contextlib import suppress
 from functools import partial, wraps
 from numbers import Integral
-from typing import Any, Callable, Container
+from typing import Any, Container
 
 from ..watcher import Arguments, after_import, edit_arguments, loaded, put_in_place, wrap
 from .destination import Destination
-from .torch_compile import hide_from_compiler, traceable
+from .torch_compile import Redirect, Values, hide_from_compiler, traceable
 
 # These take `device=`.
 FACTORIES = {
@@ -56,7 +58,7 @@ class TorchPlaces:
 
     def __init__(self, torch: Any, destination: Destination) -> None:
         self.torch, self.destination = torch, destination
-        self.spellings = (str, int, torch.device)
+        self.spellings = (str, int, torch.device, torch.dtype)  # `to` takes a dtype in a device's place
         self.known: dict[object, object] = {}
         self.staying: set[object] = set()  # those of them that are not moved, for a quick way past
 
@@ -107,42 +109,34 @@ class TorchPlaces:
         return int(group.get_rank()) if group.is_available() and group.is_initialized() else None
 
 
-def _factory(places: TorchPlaces, name: str, original: Any) -> Any:
-    overrides, staying = places.torch.overrides, places.staying
-    is_overridden = overrides.has_torch_function
+def _factory(places: TorchPlaces, original: Any) -> Any:
+    staying, is_overridden = places.staying, places.torch.overrides.has_torch_function_unary
+    takes_tensor = original.__name__.endswith(("_like", "normal"))
 
     @wraps(original)
     def factory(*arguments: Any, **keywords: Any) -> Any:
-        # Every step of a training loop comes this way, so a call with nothing to move goes straight on.
-        try:
-            if arguments and not is_overridden(arguments):
-                if not keywords:
-                    return original(*arguments)
-                stays = "device" not in keywords or keywords["device"] in staying
-                if stays and "pin_memory" not in keywords:
-                    return original(*arguments, **keywords)
-        except TypeError:
-            pass  # a wrong call fails again below
-        return moving(arguments, keywords)
-
-    def moving(arguments: tuple[Any, ...], keywords: Arguments) -> Any:
-        place_keywords(places, keywords)
-        subject = [arguments[0] if arguments and name.endswith(("_like", "normal")) else None]
+        if keywords:
+            try:  # every training step comes this way, so a call with nothing to move goes straight on
+                if "pin_memory" in keywords or ("device" in keywords and keywords["device"] not in staying):
+                    place_keywords(places, keywords)
+            except TypeError:
+                pass  # a list, say, which PyTorch refuses in its own words
+        subject = arguments[0] if takes_tensor and arguments else None
         if is_overridden(subject):  # a mode or a subclass looks the function up as the program knows it
-            return overrides.handle_torch_function(factory, subject, *arguments, **keywords)
+            return places.torch.overrides.handle_torch_function(factory, [subject], *arguments, **keywords)
         try:
-            return original(*arguments, **keywords)
+            return original(*arguments, **keywords) if keywords else original(*arguments)
         except TypeError:
             # Unlike the built-in, this function becomes a method when it is a class's attribute.
-            if not any(factory is kept for first in arguments[:1] for kept in _attributes(type(first))):
+            if not arguments or not _is_attribute(factory, type(arguments[0])):
                 raise
         return factory(*arguments[1:], **keywords)
 
     return factory
 
 
-def _attributes(kind: type) -> list[object]:
-    return [value for base in kind.__mro__ for value in vars(base).values()]
+def _is_attribute(function: object, kind: type) -> bool:
+    return any(value is function for base in kind.__mro__ for value in vars(base).values())
 
 
 def place_keywords(places: TorchPlaces, keywords: Arguments) -> None:
@@ -155,25 +149,9 @@ def place_keywords(places: TorchPlaces, keywords: Arguments) -> None:
         keywords["pin_memory"] = False
 
 
-def _method(places: TorchPlaces, original: Any, device_comes_first: bool) -> Any:
-    place = places.place
-
-    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if keywords:
-            place_keywords(places, keywords)
-        if arguments and device_comes_first:
-            return original(self, place(arguments[0]), *arguments[1:], **keywords)
-        return original(self, *arguments, **keywords)
-
-    return method
-
-
-def replace_method(
-    owner: Any, name: str, make: Callable[[Any], Any], staying: Container[object] = ()
-) -> None:
-    """`make` is given the original."""
+def replace_method(owner: Any, name: str, redirect: Redirect, staying: Container[object] = ()) -> None:
     original = getattr(owner, name)
-    method = traceable(original, make(original), staying)
+    method = traceable(original, redirect, staying)
     put_in_place(owner, name, method)
     with suppress(AttributeError):  # a lazy layer's parameters refuse any method that is not on this list
         allowed = loaded("torch.nn.parameter").UninitializedTensorMixin._allowed_methods
@@ -187,7 +165,7 @@ def _wrap_factories(places: TorchPlaces) -> None:
         for name in names.split():
             with suppress(AttributeError):
                 original = getattr(loaded(module), name)
-                factory = _factory(places, name, original)
+                factory = _factory(places, original)
                 put_in_place(loaded(module), name, factory)
                 originals[factory] = original
                 if script._find_builtin(original):  # TorchScript cannot compile a wrapper
@@ -203,13 +181,23 @@ def _wrap_factories(places: TorchPlaces) -> None:
 
 
 def _wrap_methods(places: TorchPlaces) -> None:
-    rows = [(owner, names, True) for owner, names in METHODS.items()] + [("torch:Tensor", NEW_METHODS, False)]
-    for owner, names, device_comes_first in rows:
+    def by_keyword(method: Any, arguments: Values, keywords: Arguments) -> tuple[Any, Values]:
+        place_keywords(places, keywords)
+        return method, arguments
+
+    def by_position(method: Any, arguments: Values, keywords: Arguments) -> tuple[Any, Values]:
+        if len(arguments) > 1:
+            return method, (arguments[0], places.place(arguments[1]), *arguments[2:])
+        return by_keyword(method, arguments, keywords)
+
+    for owner, names in METHODS.items():
         module, _, kind = owner.partition(":")
         for name in names.split():
             with suppress(AttributeError):
-                make = partial(_method, places, device_comes_first=device_comes_first)
-                replace_method(getattr(loaded(module), kind), name, make, places.staying)
+                replace_method(getattr(loaded(module), kind), name, by_position, places.staying)
+    for name in NEW_METHODS.split():
+        with suppress(AttributeError):
+            replace_method(places.torch.Tensor, name, by_keyword)
 
 
 def _wrap_indices(places: TorchPlaces) -> None:

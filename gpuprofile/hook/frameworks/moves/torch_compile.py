@@ -5,32 +5,33 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Container
+from typing import Any, Callable, Container, Tuple
 
-from ..watcher import after_import, loaded
+from ..watcher import Arguments, after_import, loaded
+
+Values = Tuple[Any, ...]
+# Given a method, its arguments and its keywords, which it may edit, it says what to call, and with what.
+Redirect = Callable[[Any, Values, Arguments], Tuple[Any, Values]]
 
 
-def traceable(original: Any, moving: Any, staying: Container[object] = ()) -> Any:
+def traceable(original: Any, redirect: Redirect, staying: Container[object] = ()) -> Any:
     """A method that a trace sees as `original`. Running the traced graph calls it again, and so moves.
 
-    Every step of a training loop comes this way, so a lone device that is `staying` goes straight on.
+    Every training step comes this way, so a call whose first argument is `staying` goes straight on.
     """
     is_tracing = getattr(loaded("torch.compiler"), "is_dynamo_compiling", None)
     is_tracing = is_tracing or getattr(loaded("torch._utils"), "is_compiling", bool)
-    spellings = (str, loaded("torch").device)
 
     @wraps(original)
-    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if is_tracing():
-            return original(self, *arguments, **keywords)
-        if (
-            not keywords
-            and len(arguments) == 1
-            and type(arguments[0]) in spellings
-            and arguments[0] in staying
-        ):
-            return original(self, arguments[0])
-        return moving(self, *arguments, **keywords)
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            goes_straight = is_tracing() or (len(arguments) > 1 and arguments[1] in staying)
+        except TypeError:  # a list, say, which PyTorch refuses in its own words
+            goes_straight = True
+        function = original
+        if not goes_straight:
+            function, arguments = redirect(original, arguments, keywords)
+        return function(*arguments, **keywords) if keywords else function(*arguments)
 
     return method
 
@@ -45,7 +46,7 @@ def hide_from_compiler() -> None:
 
     def compile_no_method_alone(frames: Any) -> None:
         with suppress(AttributeError):
-            frames.skip_code(traceable(bool, bool).__code__)
+            frames.skip_code(traceable(bool, lambda *_: (bool, ())).__code__)
 
     after_import("torch._dynamo.trace_rules", skip_our_files)
     after_import("torch._dynamo.skipfiles", skip_our_files)  # its name before 2.3

@@ -14,8 +14,9 @@ from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any, Callable
 
-from ..watcher import Arguments, after_import, edit_arguments, loaded, put_in_place, wrap
+from ..watcher import Arguments, after_import, edit_arguments, loaded, wrap
 from .torch_calls import TorchPlaces, place_keywords, replace_method
+from .torch_compile import Values
 
 TENSOR_TYPES = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 
@@ -129,18 +130,15 @@ def _answer_for_cuda(places: TorchPlaces) -> None:
 def _keep_tensors_here(places: TorchPlaces) -> None:
     torch = places.torch
 
-    def staying(request: str, target: str, original: Any) -> Any:
-        def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if not places.is_cpu():
-                return original(self, *arguments, **keywords)
-            places.destination.announce(request, target)
-            return (
-                self.cpu(memory_format=keywords["memory_format"])
-                if "memory_format" in keywords
-                else self.cpu()
-            )
-
-        return method
+    def staying(
+        request: str, target: str, method: Any, arguments: Values, keywords: Arguments
+    ) -> tuple[Any, Values]:
+        if not places.is_cpu():
+            return method, arguments
+        places.destination.announce(request, target)
+        for name in set(keywords) - {"memory_format"}:
+            del keywords[name]
+        return arguments[0].cpu, ()
 
     replace_method(torch.Tensor, "cuda", partial(staying, "cuda", "the CPU"))
     replace_method(torch.Tensor, "pin_memory", partial(staying, "pinned memory", "ordinary memory"))
@@ -173,15 +171,12 @@ def _replace_tensor_types(places: TorchPlaces) -> None:
         def __getattr__(cls, name: str) -> Any:
             return getattr(originals[cls.__name__], name)
 
-    def with_real_type(original: Any) -> Any:
-        @wraps(original)
-        def function(*arguments: Any, **keywords: Any) -> Any:
-            return original(*map(real_type, arguments), **{key: real_type(keywords[key]) for key in keywords})
+    def with_real_types(function: Any, arguments: Values, keywords: Arguments) -> tuple[Any, Values]:
+        keywords.update({name: real_type(value) for name, value in keywords.items()})
+        return function, tuple(map(real_type, arguments))
 
-        return function
-
-    replace_method(torch.Tensor, "type", with_real_type)
-    put_in_place(torch, "set_default_tensor_type", with_real_type(torch.set_default_tensor_type))
+    replace_method(torch.Tensor, "type", with_real_types)
+    replace_method(torch, "set_default_tensor_type", with_real_types)
     for name in originals:
         setattr(torch.cuda, name, CudaTensorType(name, (), {"__module__": "torch.cuda"}))
 
