@@ -161,6 +161,7 @@ def test_a_sweep_does_not_give_a_detached_containers_card_to_its_next_job(server
         (f"{MASK}=5 docker run --gpus all image", [5], {}),
         ("docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=0 image", [2, 5], {GIVEN: "{2},{5}"}),
         ("docker run --privileged --gpus all image", [2, 5], {MASK: "{2},{5}"}),
+        (f"unset {MASK}; docker run --privileged --gpus all -e {MASK} image", [2, 5], {MASK: "{2},{5}"}),
         (f"echo ' {MASK}=3' >vars; docker run --gpus all --env-file vars image", [2], {MASK: "0"}),
         ("echo NVIDIA_VISIBLE_DEVICES=5 >vars; docker run --env-file=vars image", [5], {GIVEN: "{5}"}),
         ("docker run database", [], {GIVEN: "{2},{5}"}),
@@ -172,7 +173,7 @@ def test_a_container_that_a_script_starts_stays_inside_the_choice(server, engine
     server.gp("run", "gpu:2,5", "--", "sh", "start.sh")
     uuids = [server.uuid(index) for index in range(8)]
     assert engine.device_ids() == [[uuids[number] for number in numbers]]
-    variables = dict(entry.split("=", 1) for entry in engine.created[0]["Env"] or [])
+    variables = dict(entry.split("=", 1) for entry in engine.created[0]["Env"] or [] if "=" in entry)
     assert variables == {name: value.format(*uuids) for name, value in inside.items()}
 
 

@@ -112,6 +112,12 @@ def read_options(command: Sequence[str], at: int, switches: str) -> Iterator[Eng
         yield EngineOption(name, value, start, at)
 
 
+def read_variable(text: str) -> tuple[str, str | None]:
+    """`NAME=VALUE`, or a name alone, which has the client's value. None if the client has none."""
+    name, is_given, value = text.partition("=")
+    return name, value if is_given else os.getenv(name)
+
+
 def without(words: Sequence[str], options: Sequence[EngineOption], start: int, end: int) -> list[str]:
     """The words from `start` to `end`, but for those of the options."""
     dropped = {at for option in options for at in range(option.start, option.end)}

@@ -12,7 +12,7 @@ from gpuprofile.errors import UnavailableError
 from gpuprofile.hook import CUDA
 from gpuprofile.hook.text import say
 from gpuprofile.jobs.containers.allotment import CDI_KIND, GIVEN, NOTHING, Allotment, shows_every_card
-from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, without
+from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, read_variable, without
 
 Fields = dict[str, Any]
 
@@ -80,8 +80,8 @@ class Project:
         ]
         for option in masks:
             service = self.model.get("services", {}).get("".join(words[options[-1].end :][:1]), {})
-            name, is_given, value = option.value.partition("=")
-            service.setdefault("environment", {})[name] = value if is_given else os.getenv(name)
+            name, value = read_variable(option.value)
+            service.setdefault("environment", {})[name] = value
         return without(words, masks, at, len(words))
 
     @property

@@ -1,12 +1,11 @@
 """Rewrites the options of `docker run` and `podman run`."""
 
-import os
 import re
 
 from gpuprofile.errors import UnavailableError
 from gpuprofile.hook import CUDA, MASKS
 from gpuprofile.jobs.containers.allotment import CDI_KIND, GIVEN, NOTHING, Allotment, shows_every_card
-from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, without
+from gpuprofile.jobs.containers.calls import EngineCall, EngineOption, read_options, read_variable, without
 from gpuprofile.system.files import text_of
 
 RUN_SWITCHES = (
@@ -27,8 +26,8 @@ class ContainerRun:
         in_files = [
             line.lstrip() for file in self._given("env-file") for line in text_of(file.value).splitlines()
         ]
-        pairs = (text.partition("=") for text in [*in_files, *(one.value for one in self._given("e", "env"))])
-        self._variables = {name: value if given else os.getenv(name, "") for name, given, value in pairs}
+        pairs = map(read_variable, [*in_files, *(option.value for option in self._given("e", "env"))])
+        self._variables = {name: value for name, value in pairs if value is not None}
         devices = [option for option in self._given("device") if option.value.startswith(GPU_DEVICES)]
         self._sees_others = bool(self._given("privileged", "env-host") or set(devices) - set(self._cdi))
         self.is_detached = call.verb == "run" and bool(self._given("d", "detach"))
