@@ -11,7 +11,7 @@ from support.install import site_of
 from support.rigs import rig
 from support.world import MASK
 
-PROCESSES, GENERATIONS = 4, 4  # a side's at one time, and how often they are replaced
+PROCESSES, GENERATIONS = 4, 16  # a side's at one time, and how often they are replaced
 ON_CPU, ON_CARD, HIDDEN, SHOWN = {"GPUPROFILE": "cpu"}, {"GPUPROFILE": "gpu:0"}, {MASK: "-1"}, {MASK: "0"}
 # A full garbage collection costs 6% of the import. It follows this many young ones, and moves with each object made.
 YOUNG_IN_MIDDLE, YOUNG_IN_FULL, PHASES = 12, 132, 44
@@ -36,7 +36,7 @@ for _ in sys.stdin:
 
 
 def _trainer(world, python, device, env):
-    """Several take turns, since one process can be 1% faster than its like for as long as it lives."""
+    """Several take turns, since its random addresses can make one process 1% faster than its like."""
     start = partial(world.start, python, "-c", TRAINING, device, env=env, stdout=subprocess.PIPE)
     children = itertools.cycle([start() for _ in range(PROCESSES)])
 
@@ -69,9 +69,11 @@ def _steps(world, hooked, bare):
     }
     for step in [*trainers.values()] * PROCESSES:  # until all have started
         step()
-    times = in_turns(trainers, 200)
+    times = in_turns(trainers, 100)
     while world.children:
-        world.children.pop().communicate()
+        child = world.children.pop()
+        child.kill()  # PyTorch takes a second to leave
+        child.communicate()
     return times
 
 
