@@ -3,7 +3,8 @@
 A TorchFunctionMode would see them all, but it holds in one thread only and nearly doubles the time of a
 small step. So each is wrapped, and the parts of PyTorch that know a function by its identity are told.
 
-A wrapper calls PyTorch from one line: `torch.jit.trace` runs a model twice, and fails if the lines differ.
+A repeated call must reach PyTorch from the same line, whatever has been learnt meanwhile: `torch.jit.trace`
+runs a model twice, and fails if the lines differ.
 """
 
 from __future__ import annotations
@@ -110,22 +111,29 @@ class TorchPlaces:
 
 
 def _factory(places: TorchPlaces, original: Any) -> Any:
-    staying, is_overridden = places.staying, places.torch.overrides.has_torch_function_unary
-    takes_tensor = original.__name__.endswith(("_like", "normal"))
+    overrides, staying = places.torch.overrides, places.staying
+    is_overridden = overrides.has_torch_function_unary
 
     @wraps(original)
     def factory(*arguments: Any, **keywords: Any) -> Any:
-        if keywords:
-            try:  # every training step comes this way, so a call with nothing to move goes straight on
+        try:  # every training step comes this way, so a plain call does no more than it must
+            if arguments and not is_overridden(arguments[0]):
+                if not keywords:
+                    return original(*arguments)
                 if "pin_memory" in keywords or ("device" in keywords and keywords["device"] not in staying):
                     place_keywords(places, keywords)
-            except TypeError:
-                pass  # a list, say, which PyTorch refuses in its own words
-        subject = arguments[0] if takes_tensor and arguments else None
+                return original(*arguments, **keywords)
+        except TypeError:
+            pass  # a wrong call fails again below
+        return unusual_call(arguments, keywords)
+
+    def unusual_call(arguments: Values, keywords: Arguments) -> Any:
+        place_keywords(places, keywords)
+        subject = arguments[0] if arguments and original.__name__.endswith(("_like", "normal")) else None
         if is_overridden(subject):  # a mode or a subclass looks the function up as the program knows it
-            return places.torch.overrides.handle_torch_function(factory, [subject], *arguments, **keywords)
+            return overrides.handle_torch_function(factory, [subject], *arguments, **keywords)
         try:
-            return original(*arguments, **keywords) if keywords else original(*arguments)
+            return original(*arguments, **keywords)
         except TypeError:
             # Unlike the built-in, this function becomes a method when it is a class's attribute.
             if not arguments or not _is_attribute(factory, type(arguments[0])):
