@@ -152,6 +152,9 @@ def put_in_place(owner: Any, name: str, function: Any) -> None:
         function.__module__, function.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
     elif isinstance(owner, ModuleType):
         function.__module__, function.__qualname__, function.__name__ = owner.__name__, name, name
+    with suppress(AttributeError):  # Python 3.7 cannot
+        # `torch.compile` tells functions apart by their code, and would take one wrapper for another.
+        function.__code__ = function.__code__.replace(co_name=name)
     setattr(owner, name, function)
 
 

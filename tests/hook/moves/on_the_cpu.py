@@ -225,6 +225,35 @@ def case_fx():
     assert torch.fx.symbolic_trace(lambda x: torch.ones_like(x).to("cuda"))(torch.zeros(1)).item() == 1
 
 
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.constant = torch.ones(1)
+
+    def forward(self, x):
+        torch.rand_like(x)  # unused, but it moves the random numbers on
+        return self.constant.new_ones(x.shape) + torch.rand_like(x)
+
+
+def case_fx_keeps_methods_and_random_draws():
+    if VERSION < (2, 14):  # which may do neither, with no hook
+        return
+    traced = torch.fx.symbolic_trace(Noisy())
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    results = []
+    for model in (Noisy(), traced):
+        torch.manual_seed(0)
+        results.append(model(torch.ones(2)).tolist())
+    assert results[0] == results[1]
+
+
+def seeded(x):
+    generator = torch.Generator()
+    generator.manual_seed(1)
+    return x + 1
+
+
 def case_torchscript():
     if not HAS_TORCHSCRIPT:
         return
@@ -234,6 +263,8 @@ def case_torchscript():
     traced = torch.jit.trace(lambda x: Padded()(x.cuda()), torch.ones(2))
     for model in (scripted, loaded, traced):
         assert model(torch.ones(2).cuda()).tolist() == [3, 3]
+    if VERSION >= (2, 3):
+        assert torch.jit.script(seeded)(torch.ones(1)).item() == 2
 
 
 def case_compile():
@@ -254,6 +285,22 @@ def case_compile():
         return nn.Identity().to("cuda")(x + 1) + 0 * noise
 
     assert torch.compile(with_breaks, backend="eager")(torch.ones(2)).tolist() == [2, 2]
+
+
+def case_compile_tells_functions_apart():
+    x, apply = (
+        torch.full((1,), 5.0),
+        torch.compile(lambda function, *given: function(*given), backend="eager"),
+    )
+    factories = (torch.ones_like, torch.zeros_like)
+    assert [apply(factory, x).item() for factory in factories] == [1, 0]
+    assert [torch.compile(factory, backend="eager")(x).item() for factory in factories] == [1, 0]
+    assert [apply(method, x, 1).item() for method in (torch.Tensor.new_ones, torch.Tensor.new_zeros)] == [
+        1,
+        0,
+    ]
+    waves = torch.compile(lambda x: x + torch.fft.fftfreq(2), backend="eager", fullgraph=VERSION >= (2, 3))
+    assert waves(x).tolist() == [5, 4.5]
 
 
 def case_compile_beside_subclasses():

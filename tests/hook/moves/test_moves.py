@@ -96,6 +96,26 @@ def test_under_cards_a_number_beyond_them_goes_to_one_of_them(host):
     assert last(host, "used", "cards", "peak_gpu_memory") == [("gpu", [5, 7], 44 * MIB)]
 
 
+@each_cuda_torch
+def test_compiled_code_is_cached_but_only_for_programs_with_the_same_moves(host):
+    code = """
+        import torch
+        from torch._dynamo.utils import counters
+
+        try:
+            print(torch.compile(lambda x: x.to("cuda:1").view(torch.empty(0, 2).shape[1], -1))(torch.ones(2)).device)
+        finally:
+            print(counters["aot_autograd"]["autograd_cache_hit"])
+    """
+    host.env["TORCHINDUCTOR_CACHE_DIR"] = str(host.root / "compiled")
+    assert [script(host, code, env={"GPUPROFILE": "cpu"}).stdout for _ in range(2)] == [
+        "cpu\n0\n",
+        "cpu\n1\n",
+    ]
+    on_cards = script(host, code, env={"GPUPROFILE": "gpu:5,7"}, status=None)  # it may lack a compiler
+    assert on_cards.stdout in ("cuda:1\n0\n", "0\n")
+
+
 @pytest.mark.parametrize("packages", ["torch"])
 class TestOnOneTorch:
     def test_a_run_whose_first_tensor_did_not_fit_has_used_the_card(self, host):

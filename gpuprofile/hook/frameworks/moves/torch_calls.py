@@ -13,11 +13,19 @@ import re
 from contextlib import suppress
 from functools import partial, wraps
 from numbers import Integral
-from typing import Any, Container
+from typing import Any, Callable, Container
 
 from ..watcher import Arguments, after_import, edit_arguments, loaded, put_in_place, wrap
 from .destination import Destination
-from .torch_compile import Redirect, Values, hide_from_compiler, traceable
+from .torch_compile import (
+    Redirect,
+    Values,
+    compile_as_built_in,
+    hide_from_compiler,
+    keep_caches_apart,
+    never_compile_alone,
+    traceable,
+)
 
 # These take `device=`.
 FACTORIES = {
@@ -30,6 +38,11 @@ FACTORIES = {
     """,
     "torch.fft": "fftfreq rfftfreq",
     "torch.nested": "nested_tensor",
+}
+# Sets of factories, which must hold each one as it was and as it is: a program may have taken either.
+TABLES: dict[str, Callable[[Any], set[object]]] = {
+    "torch.utils._device": lambda module: module._device_constructors(),  # these follow the default device
+    "torch._library.utils": lambda module: module._RANDOM_FUNCTIONS,  # fx keeps these even if unused
 }
 # These take it as their first argument too.
 METHODS = {
@@ -78,6 +91,11 @@ class TorchPlaces:
     def forget(self) -> None:
         self.known.clear()
         self.staying.clear()
+
+    def moves(self) -> list[str]:
+        if self.destination.is_cpu:
+            return ["everything to the CPU"]
+        return sorted(f"{asked} to {got}" for asked, got in self.known.copy().items() if asked is not got)
 
     def is_cpu(self) -> bool:
         """The program has asked for a GPU, so an `auto` picks now, and may come to its alternative."""
@@ -161,14 +179,24 @@ def replace_method(owner: Any, name: str, redirect: Redirect, staying: Container
     original = getattr(owner, name)
     method = traceable(original, redirect, staying)
     put_in_place(owner, name, method)
+    never_compile_alone(method)
+    if owner is loaded("torch").Tensor:
+        method.__module__ = "torch._tensor"  # by which fx knows a method of tensors
     with suppress(AttributeError):  # a lazy layer's parameters refuse any method that is not on this list
         allowed = loaded("torch.nn.parameter").UninitializedTensorMixin._allowed_methods
         if original in allowed:
             allowed.append(method)
 
 
+def _script_as(wrapper: object, original: object) -> None:
+    """TorchScript cannot compile a wrapper."""
+    script = loaded("torch.jit._builtins")
+    if script._find_builtin(original):
+        script._register_builtin(wrapper, script._find_builtin(original))
+
+
 def _wrap_factories(places: TorchPlaces) -> None:
-    script, originals = loaded("torch.jit._builtins"), {}
+    originals = {}
     for module, names in FACTORIES.items():
         for name in names.split():
             with suppress(AttributeError):
@@ -176,16 +204,16 @@ def _wrap_factories(places: TorchPlaces) -> None:
                 factory = _factory(places, original)
                 put_in_place(loaded(module), name, factory)
                 originals[factory] = original
-                if script._find_builtin(original):  # TorchScript cannot compile a wrapper
-                    script._register_builtin(factory, script._find_builtin(original))
+                _script_as(factory, original)
 
-    def keep_default_device(module: Any) -> None:
-        """What took a factory before it was wrapped must still follow `with torch.device(...)`."""
+    def list_both(table: Callable[[Any], set[object]], module: Any) -> None:
         with suppress(AttributeError):
-            known = module._device_constructors()
+            known = table(module)
             known.update(*(pair for pair in originals.items() if known.intersection(pair)))
 
-    after_import("torch.utils._device", keep_default_device)
+    for module, table in TABLES.items():
+        after_import(module, partial(list_both, table))
+    compile_as_built_in(originals)
 
 
 def _wrap_methods(places: TorchPlaces) -> None:
@@ -252,10 +280,12 @@ def _wrap_generator(places: TorchPlaces) -> None:
             return original.__new__(kind, *map(places.place, arguments), **keywords)
 
     places.torch.Generator = Generator
+    _script_as(Generator, original)
 
 
 def wrap_calls(places: TorchPlaces) -> None:
     hide_from_compiler()
+    keep_caches_apart(places.moves)
     for step in (_wrap_factories, _wrap_methods, _wrap_indices, _wrap_parameters, _wrap_generator):
         with suppress(Exception):  # what this version does otherwise stays as it is
             step(places)
