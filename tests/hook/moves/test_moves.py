@@ -102,18 +102,13 @@ def test_compiled_code_is_cached_but_only_for_programs_with_the_same_moves(host)
         import torch
         from torch._dynamo.utils import counters
 
-        try:
-            print(torch.compile(lambda x: x.to("cuda:1").view(torch.empty(0, 2).shape[1], -1))(torch.ones(2)).device)
-        finally:
-            print(counters["aot_autograd"]["autograd_cache_hit"])
+        step = torch.compile(lambda x: (x.to("cuda:1"), torch.empty(0)))  # which needs no C++ compiler
+        print(step(torch.ones(2))[0].device, counters["aot_autograd"]["autograd_cache_hit"])
     """
     host.env["TORCHINDUCTOR_CACHE_DIR"] = str(host.root / "compiled")
-    assert [script(host, code, env={"GPUPROFILE": "cpu"}).stdout for _ in range(2)] == [
-        "cpu\n0\n",
-        "cpu\n1\n",
-    ]
-    on_cards = script(host, code, env={"GPUPROFILE": "gpu:5,7"}, status=None)  # it may lack a compiler
-    assert on_cards.stdout in ("cuda:1\n0\n", "0\n")
+    runs = [script(host, code, env={"GPUPROFILE": one}) for one in ("cpu", "cpu", "gpu:5", "gpu:5,7")]
+    assert [done.stdout for done in runs] == ["cpu 0\n", "cpu 1\n", "cuda:0 0\n", "cuda:1 0\n"]
+    assert script(host, code, env={MASK: "-1"}, status=1).stdout == ""
 
 
 @pytest.mark.parametrize("packages", ["torch"])
