@@ -39,11 +39,6 @@ FACTORIES = {
     "torch.fft": "fftfreq rfftfreq",
     "torch.nested": "nested_tensor",
 }
-# Sets of factories, which must hold each one as it was and as it is: a program may have taken either.
-TABLES: dict[str, Callable[[Any], set[object]]] = {
-    "torch.utils._device": lambda module: module._device_constructors(),  # these follow the default device
-    "torch._library.utils": lambda module: module._RANDOM_FUNCTIONS,  # fx keeps these even if unused
-}
 # These take it as their first argument too.
 METHODS = {
     "torch:Tensor": "to cuda",
@@ -51,7 +46,12 @@ METHODS = {
     "torch.nn:Module": "to",
 }
 NEW_METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
-# Each function of theirs that takes a device reads it with `_get_device_index`.
+# Sets of factories, which must hold each one as it was and as it is: a program may have taken either.
+TABLES: dict[str, Callable[[Any], set[object]]] = {
+    "torch.utils._device": lambda module: module._device_constructors(),  # these follow the default device
+    "torch._library.utils": lambda module: module._RANDOM_FUNCTIONS,  # fx keeps these even if unused
+}
+# Each function of these modules that takes a device reads it with `_get_device_index`.
 INDEX_READERS = "torch.cuda torch.cuda.memory torch.cuda._utils torch.accelerator torch.accelerator.memory"
 # Functions written in Python, and their parameters that hold a device or a list of devices.
 PARAMETERS = {
