@@ -103,6 +103,15 @@ def case_an_optimizer_for_graphs():
     assert layer.bias.item() < bias
 
 
+def case_fused_optimizers():
+    for kind in (torch.optim.Adam, torch.optim.AdamW):
+        weight = nn.Parameter(torch.zeros(1).cuda())
+        optimizer = kind([weight], lr=0.5, fused=True)
+        weight.sum().backward()
+        optimizer.step()
+        assert (round(weight.item(), 3), optimizer.defaults["fused"]) == (-0.5, VERSION >= (2, 4))
+
+
 def case_lazy_layers():
     assert nn.LazyLinear(2).cuda().to("cuda")(torch.ones(1, 3)).shape == (1, 2)
 

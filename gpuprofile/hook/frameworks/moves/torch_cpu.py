@@ -219,6 +219,21 @@ def _edit_calls(places: TorchPlaces) -> None:
         edit_arguments(f"torch.distributed.distributed_c10d:{function}", without_cards)
 
 
+def _unfuse_optimizers(places: TorchPlaces) -> None:
+    """Before PyTorch 2.4, only a GPU has their fused kernels."""
+
+    def unfused(given: Arguments) -> None:
+        if given.get("fused") and places.is_cpu():
+            given["fused"] = False
+
+    if (
+        "cpu"
+        not in getattr(loaded("torch.utils._foreach_utils"), "_get_fused_kernels_supported_devices", list)()
+    ):
+        for name in ("Adam", "AdamW", "SGD"):
+            edit_arguments(f"torch.optim:{name}.__init__", unfused)
+
+
 def _run_unsplit(places: TorchPlaces) -> None:
     def run(module: Any, inputs: Any, *_cards: object, module_kwargs: Any = None, **_more: object) -> Any:
         return module(*(inputs if isinstance(inputs, tuple) else [inputs]), **(module_kwargs or {}))
@@ -247,6 +262,7 @@ def stand_in_for_cuda(places: TorchPlaces) -> None:
         _keep_tensors_here,
         _replace_tensor_types,
         _edit_calls,
+        _unfuse_optimizers,
         _run_unsplit,
         _normalise_alone,
     ):
