@@ -173,7 +173,7 @@ def test_a_container_that_a_script_starts_stays_inside_the_choice(server, engine
     server.gp("run", "gpu:2,5", "--", "sh", "start.sh")
     uuids = [server.uuid(index) for index in range(8)]
     assert engine.device_ids() == [[uuids[number] for number in numbers]]
-    variables = dict(entry.split("=", 1) for entry in engine.created[0]["Env"] or [] if "=" in entry)
+    variables = dict(entry.split("=", 1) for entry in engine.created[0]["Env"] or [])
     assert variables == {name: value.format(*uuids) for name, value in inside.items()}
 
 

@@ -53,8 +53,9 @@ def keep_caches_apart(moves: Callable[[], list[str]]) -> None:
 
     def add_to_key(describe: partial[None]) -> None:
         describe()
-        if moves():
-            describe.args[0].gpuprofile_moves = moves()
+        moved = moves()
+        if moved:
+            describe.args[0].gpuprofile_moves = moved
 
     wrap_seam(f"{GRAPH_CACHE}:AOTAutogradCacheDetails.__init__", add_to_key)
 

@@ -226,10 +226,8 @@ def _unfuse_optimizers(places: TorchPlaces) -> None:
         if given.get("fused") and places.is_cpu():
             given["fused"] = False
 
-    if (
-        "cpu"
-        not in getattr(loaded("torch.utils._foreach_utils"), "_get_fused_kernels_supported_devices", list)()
-    ):
+    fusing = getattr(loaded("torch.utils._foreach_utils"), "_get_fused_kernels_supported_devices", list)
+    if "cpu" not in fusing():
         for name in ("Adam", "AdamW", "SGD"):
             edit_arguments(f"torch.optim:{name}.__init__", unfused)
 
